@@ -1,0 +1,36 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from upscale_cli.cli.app import run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path_factory, monkeypatch):
+    """Keep tests out of the user's cache and data folders."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+
+
+@pytest.fixture
+def srup(capsys):
+    """Run a command line in this process, which spares each test torch's import."""
+
+    def call(*arguments):
+        code = run([os.fspath(a) if isinstance(a, os.PathLike) else str(a) for a in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return call

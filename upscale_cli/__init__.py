@@ -1,0 +1,1 @@
+"""srup: a fast image upscaler."""

@@ -1,0 +1,3 @@
+from upscale_cli.cli.app import main
+
+main()

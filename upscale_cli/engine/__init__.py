@@ -1,0 +1,1 @@
+"""Arrays in, larger arrays out: tiles, devices and precisions."""

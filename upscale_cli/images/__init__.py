@@ -1,0 +1,1 @@
+"""Picture files in and out. No torch here."""

@@ -1,0 +1,1 @@
+"""Enlarging files: one, or a batch."""

@@ -1,0 +1,23 @@
+"""What chooses and configures an engine."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+DEFAULT_MODEL = "photo"
+DEFAULT_SCALE = 4
+
+
+class Precision(StrEnum):
+    AUTO = "auto"
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+    INT8 = "int8"
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    model: str = DEFAULT_MODEL  # a name or a path
+    device: str = "auto"
+    precision: Precision = Precision.AUTO
+    tile: int | None = None  # side of a tile in input pixels; None sizes it to the device

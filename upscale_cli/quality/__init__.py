@@ -1,0 +1,1 @@
+"""Scores and costs, by the papers' protocol."""

@@ -1,0 +1,1 @@
+"""Training: data, damage, recipes and the loop."""
