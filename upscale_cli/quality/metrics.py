@@ -15,12 +15,9 @@ _ROWS = 64  # scored at a time, so that the float64 planes stay in cache whateve
 
 
 def luma(pixels: np.ndarray) -> np.ndarray:
-    """(H,W,3) uint8 -> (H,W) float64: BT.601 studio-range Y, unrounded.
-
-    A grey (H,W,1) picture is its own luma, as in the MATLAB scripts that the papers use.
-    """
+    """(H,W,3) or (H,W,1) uint8 -> (H,W) float64: BT.601 studio-range Y, unrounded. Grey counts as R=G=B."""
     if pixels.shape[2] == 1:
-        return pixels[..., 0].astype(np.float64)
+        return pixels[..., 0] * _BT601[0, :3].sum() + _BT601[0, 3]
     return cv2.transform(pixels.astype(np.float64), _BT601)
 
 
@@ -35,8 +32,6 @@ def shaved(
         )
     if min(height, width) < 2 * shave + least:
         raise SrupError(f"{width}x{height} is too small to score: each side needs {2 * shave + least} pixels")
-    if result.shape[2] != truth.shape[2]:
-        result, truth = (np.broadcast_to(pixels, (height, width, 3)) for pixels in (result, truth))
     inside = np.s_[shave : height - shave, shave : width - shave]
     return result[inside], truth[inside]
 
