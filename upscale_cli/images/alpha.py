@@ -1,0 +1,78 @@
+"""Transparency: what lies under it, and doing without it."""
+
+import numpy as np
+
+from upscale_cli.images.picture import full_scale, quantise
+
+REACH = 8  # pixels; what lies farther from anything visible barely moves a network's result
+DOWN = np.array([[-1], [-1], [-1], [0], [0], [1], [1], [1]])
+ACROSS = np.array([[-1], [0], [1], [-1], [1], [-1], [0], [1]])
+AT_ONCE = 1 << 16  # pixels whose neighbours are gathered together
+
+
+def is_opaque(alpha: np.ndarray) -> bool:
+    return bool(alpha.min() >= full_scale(alpha.dtype))
+
+
+def spread_colour(pixels: np.ndarray, *, wrap: bool = False) -> np.ndarray:
+    """The colour of (H, W, C + alpha) pixels, with the visible colour grown into what alpha hides.
+
+    Nothing of the hidden colour is left, so it cannot leak into enlarged edges.
+    """
+    colour = pixels[..., :-1].copy()
+    known = pixels[..., -1] > 0
+    if known.all():
+        return colour
+    height, width = known.shape
+    padded = np.pad(known, 1, mode="wrap" if wrap else "edge")
+    near = padded[:-2] | padded[1:-1] | padded[2:]
+    ring = np.flatnonzero((near[:, :-2] | near[:, 1:-1] | near[:, 2:]) & ~known)
+    flat, known = colour.reshape(height * width, -1), known.ravel()
+
+    def neighbours(places: np.ndarray) -> np.ndarray:
+        rows, columns = np.divmod(places, width)
+        around = (rows + DOWN, columns + ACROSS)
+        return np.ravel_multi_index(around, (height, width), mode="wrap" if wrap else "clip")
+
+    rest = np.zeros(flat.shape[1], flat.dtype)
+    for _ in range(REACH):
+        if not ring.size:
+            break
+        beyond = []
+        for start in range(0, ring.size, AT_ONCE):
+            places = ring[start : start + AT_ONCE]
+            around = neighbours(places)
+            seen = known[around]
+            total = np.where(seen[..., None], flat[around], 0).sum(axis=0, dtype=np.float32)
+            flat[places] = quantise(total / seen.sum(axis=0)[:, None], flat.dtype)
+            beyond.append(around[~seen])
+        known[ring] = True
+        rest = quantise(flat[ring].mean(axis=0, dtype=np.float64), flat.dtype)
+        candidates = np.concatenate(beyond)
+        candidates = np.sort(candidates[~known[candidates]])
+        ring = candidates[np.diff(candidates, prepend=-1) > 0]
+    np.copyto(flat, rest, where=~known[:, None])
+    return colour
+
+
+def flatten(pixels: np.ndarray, paper: float) -> np.ndarray:
+    """(H, W, C + alpha) pixels laid on `paper`, a level from 0 to 1 in every channel."""
+    top = np.float32(full_scale(pixels.dtype))
+    cover = pixels[..., -1:] / top
+    return quantise(pixels[..., :-1] * cover + paper * top * (1 - cover), pixels.dtype)
+
+
+def unpremultiply(pixels: np.ndarray) -> np.ndarray:
+    cover = pixels[..., -1:] / np.float32(full_scale(pixels.dtype))
+    colour = quantise(pixels[..., :-1] / np.where(cover > 0, cover, 1), pixels.dtype)
+    return np.concatenate([colour, pixels[..., -1:]], axis=2)
+
+
+def over(top: np.ndarray, under: np.ndarray) -> np.ndarray:
+    """One layer composed over another; both, and the result, have straight alpha."""
+    opaque = np.float32(full_scale(top.dtype))
+    above = top[..., -1:] / opaque
+    below = under[..., -1:] / opaque * (1 - above)
+    cover = above + below
+    colour = (top[..., :-1] * above + under[..., :-1] * below) / np.where(cover > 0, cover, 1)
+    return quantise(np.concatenate([colour, cover * opaque], axis=2), top.dtype)

@@ -1,0 +1,28 @@
+"""Streams of bands: full-width runs of rows, (rows, W, C), from top to bottom."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+
+def slices(bands: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Views of about `size` bytes or one row, so that the steps applied to each stay in cache."""
+    for band in bands:
+        step = max(1, size // max(1, band[:1].nbytes))
+        for top in range(0, len(band), step):
+            yield band[top : top + step]
+
+
+def regroup(bands: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """Bands of exactly `rows` rows, but for the last. Only rows that straddle two bands are copied."""
+    held: list[np.ndarray] = []
+    missing = rows
+    for band in bands:
+        while len(band):
+            held.append(band[:missing])
+            band, missing = band[missing:], missing - len(held[-1])
+            if not missing:
+                yield held[0] if len(held) == 1 else np.concatenate(held)
+                held, missing = [], rows
+    if held:
+        yield held[0] if len(held) == 1 else np.concatenate(held)

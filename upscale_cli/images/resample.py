@@ -1,0 +1,110 @@
+"""A Lanczos resample of a stream of bands to an exact size."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+
+from upscale_cli.images.bands import slices
+from upscale_cli.images.limits import Size
+from upscale_cli.images.picture import full_scale, quantise
+
+LOBES = 3
+BLOCK = 32  # output rows or columns made by one matrix product
+SPAN = 256  # and about the most input rows that they may cover
+FAINT = 1 / 16  # dividing by less alpha than this would amplify the filter's ringing
+
+Block = tuple[int, np.ndarray]  # the first input sample, and weights of shape (outputs, inputs)
+
+
+def resample(
+    bands: Iterable[np.ndarray], size: Size, target: Size, *, alpha: bool = False, wrap: bool = False
+) -> Iterator[np.ndarray]:
+    """Bands of a picture of `size`, as bands of the same type at `target`.
+
+    With `alpha`, the last channel weights the others. With `wrap`, opposite edges are neighbours.
+    """
+    if size == target:
+        yield from bands
+        return
+    across = list(_blocks(size[0], target[0], wrap))
+    margin = _margin(size[1], target[1]) if wrap else 0
+    rows = slices(_wrapped(bands, size[1], margin) if wrap else bands, 1 << 20)
+    held: list[np.ndarray] = []
+    top = bottom = -margin
+    for first, weights in _blocks(size[1], target[1], wrap):
+        last = first + weights.shape[1]
+        while bottom < last:
+            band = next(rows)
+            dtype = band.dtype
+            held.append(_weighted(band) if alpha else band.astype(np.float32))
+            bottom += len(band)
+        window = (held[0] if len(held) == 1 else np.concatenate(held))[first - top :]
+        held, top = [window], first
+        tall = np.tensordot(weights, window[: last - first], axes=1)
+        done = _columns(tall, across, target[0], _margin(size[0], target[0]) if wrap else 0)
+        yield quantise(_unweighted(done, full_scale(dtype)) if alpha else done, dtype)
+    for _ in rows:  # the producer may still have an error to raise
+        pass
+
+
+def _margin(length: int, target: int) -> int:
+    return int(LOBES * max(1, length / target)) + 2
+
+
+def _blocks(length: int, target: int, wrap: bool) -> Iterator[Block]:
+    step = length / target
+    stretch = max(1, step)
+    count = max(1, min(BLOCK, int(SPAN / stretch)))
+    for start in range(0, target, count):
+        centres = (np.arange(start, min(start + count, target)) + 0.5) * step - 0.5
+        first, last = int(np.ceil(centres[0] - LOBES * stretch)), int(centres[-1] + LOBES * stretch) + 1
+        if not wrap:
+            first, last = max(first, 0), min(last, length)
+        distance = (np.arange(first, last) - centres[:, None]) / stretch
+        weights = np.sinc(distance) * np.sinc(distance / LOBES) * (abs(distance) < LOBES)
+        yield first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _columns(rows: np.ndarray, blocks: list[Block], width: int, margin: int) -> np.ndarray:
+    height, _, channels = rows.shape
+    planes = rows.transpose(0, 2, 1).reshape(height * channels, -1)
+    if margin:
+        planes = np.pad(planes, ((0, 0), (margin, margin)), mode="wrap")
+    result = np.empty((height * channels, width), np.float32)
+    left = 0
+    for first, weights in blocks:
+        count, span = weights.shape
+        result[:, left : left + count] = planes[:, first + margin : first + margin + span] @ weights.T
+        left += count
+    planar = result.reshape(height, channels, width)
+    return np.stack([planar[:, channel] for channel in range(channels)], axis=2)
+
+
+def _wrapped(bands: Iterable[np.ndarray], height: int, margin: int) -> Iterator[np.ndarray]:
+    """The rows with `margin` more from the opposite edge at each end.
+
+    The first of them arrives last, so the picture waits in a temporary file.
+    """
+    with tempfile.SpooledTemporaryFile(64 << 20) as spool:
+        for band in slices(bands, 1 << 20):
+            spool.write(band.tobytes())
+        row = band[:1]
+        for index in chain(range(-margin, 0), range(height + margin)):
+            spool.seek(index % height * row.nbytes)
+            yield np.frombuffer(spool.read(row.nbytes), row.dtype).reshape(row.shape)
+
+
+def _weighted(band: np.ndarray) -> np.ndarray:
+    """Channels: the colour, the colour times alpha, and alpha from 0 to 1."""
+    cover = band[..., -1:] / np.float32(full_scale(band.dtype))
+    return np.concatenate([band[..., :-1], band[..., :-1] * cover, cover], axis=2, dtype=np.float32)
+
+
+def _unweighted(band: np.ndarray, opaque: float) -> np.ndarray:
+    plain, weighted = np.split(band[..., :-1], 2, axis=2)
+    cover = band[..., -1:]
+    colour = np.where(cover > FAINT, weighted / np.maximum(cover, FAINT), plain)
+    # The weights sum to 1 only within rounding, which a float's alpha would show.
+    return np.concatenate([colour, np.where(cover > 1 - 5e-6, 1, cover.clip(0)) * opaque], axis=2)
