@@ -1,0 +1,214 @@
+"""CANS. Its paper gives no widths and disagrees with itself; docs/models.md explains this reading."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from upscale_cli.errors import UsageError
+from upscale_cli.networks.folded import ACTIVATIONS, Conv, Folded, Ops
+from upscale_cli.networks.network import LinearTail, Network, conv, zeroed
+
+leaky = ACTIVATIONS["leaky"]
+WINDOW = 8  # self attention looks no further than its window, so that it tiles
+
+
+@dataclass(frozen=True)
+class CansConfig:
+    channels: int = 48
+    blocks: int = 4
+    shallow: bool = True
+    deep: bool = True
+    dense: bool = True
+    attention: Literal["tcan", "channel", "spatial", "self"] = "tcan"
+
+    def __post_init__(self) -> None:
+        if not (self.shallow or self.deep or self.dense):
+            raise UsageError("CANS needs at least one of its paths: shallow, deep or dense")
+
+
+class Separable(nn.Sequential):
+    """A depthwise 3×3, then a 1×1. On RGB, each colour gets several depthwise kernels."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        middle = 27 if inputs == 3 else inputs
+        super().__init__(conv(inputs, middle, 3, groups=inputs, bias=False), conv(middle, outputs, 1))
+
+
+def triple_pool(x: Tensor, largest: Tensor) -> Tensor:
+    """The channel branch's pools, each of stride 2: means of 2×2 and 6×6 pixels, and `largest` of 2×2."""
+    mean = F.avg_pool2d(x, 2)
+    return largest + mean + F.avg_pool2d(mean, 3, 1, 1)
+
+
+class SpatialBranch(nn.Module):
+    def __init__(self, c: int) -> None:
+        super().__init__()
+        self.deconv = nn.ConvTranspose2d(c, c, 2, stride=2)
+        self.first, self.second, self.prelu, self.last = conv(c, c, 3), conv(c, c, 3), nn.PReLU(c), conv(c, c, 3)
+
+    def forward(self, x: Tensor, largest: Tensor) -> Tensor:
+        # Pooling alone would lose the finest detail, so a skip goes around it.
+        return self.last(self.prelu(self.second(leaky(self.first(x + self.deconv(largest))))))
+
+
+class ChannelBranch(nn.Module):
+    def __init__(self, c: int) -> None:
+        super().__init__()
+        self.deconv, self.mix = nn.ConvTranspose2d(c, c, 2, stride=2), conv(c, c, 1)
+
+    def forward(self, x: Tensor, largest: Tensor) -> Tensor:
+        return x * torch.sigmoid(leaky(self.mix(self.deconv(triple_pool(x, largest)))))
+
+
+class WindowAttention(nn.Module):
+    def __init__(self, c: int) -> None:
+        super().__init__()
+        self.project = conv(c, 3 * c, 1)
+
+    def forward(self, x: Tensor, largest: Tensor) -> Tensor:
+        n, c, h, w = x.shape
+        grid = self.project(x).reshape(n, 3, c, h // WINDOW, WINDOW, w // WINDOW, WINDOW)
+        windows = grid.permute(1, 0, 3, 5, 4, 6, 2).reshape(3, n, -1, WINDOW**2, c)
+        mixed = F.scaled_dot_product_attention(*windows.unbind())
+        return mixed.reshape(n, h // WINDOW, w // WINDOW, WINDOW, WINDOW, c).permute(0, 5, 1, 3, 2, 4).reshape_as(x)
+
+
+BRANCHES: dict[str, list[type[nn.Module]]] = {
+    "tcan": [SpatialBranch, ChannelBranch],
+    "spatial": [SpatialBranch],
+    "channel": [ChannelBranch],
+    "self": [WindowAttention],
+}
+
+
+class Tcan(nn.Module):
+    """The attention branches, concatenated and fused, with the local skip."""
+
+    def __init__(self, config: CansConfig) -> None:
+        super().__init__()
+        c = config.channels
+        self.branches = nn.ModuleList(branch(c) for branch in BRANCHES[config.attention])
+        self.fuse = conv(len(self.branches) * c, c, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        largest = F.max_pool2d(x, 2)
+        return x + self.fuse(torch.cat([branch(x, largest) for branch in self.branches], 1))
+
+
+class ShallowPath(nn.Module):
+    def __init__(self, config: CansConfig) -> None:
+        super().__init__()
+        c = config.channels
+        self.first, self.bottleneck = Separable(3, c), conv(c, c // 2, 1)
+        self.deconv = nn.ConvTranspose2d(c // 2, c, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return leaky(self.deconv(self.bottleneck(leaky(self.first(x)))))
+
+
+class DeepPath(nn.Module):
+    def __init__(self, config: CansConfig) -> None:
+        super().__init__()
+        self.first, self.second = Separable(3, config.channels), Separable(config.channels, config.channels)
+        self.blocks = nn.ModuleList(Tcan(config) for _ in range(config.blocks))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.second(leaky(self.first(x)))
+        for block in self.blocks:
+            x = block(x)
+        return x
+
+
+class DensePath(nn.Module):
+    """Each block reads a 1×1 mix of everything before it."""
+
+    def __init__(self, config: CansConfig) -> None:
+        super().__init__()
+        c = config.channels
+        self.first = Separable(3, c)
+        self.blocks = nn.ModuleList(Tcan(config) for _ in range(config.blocks))
+        self.gather = nn.ModuleList(conv((index + 2) * c, c, 1) for index in range(config.blocks))
+
+    def forward(self, x: Tensor) -> Tensor:
+        earlier = [x := self.first(x)]
+        for block, gather in zip(self.blocks, self.gather, strict=True):
+            earlier.append(block(x))
+            x = earlier[-1] + gather(torch.cat(earlier, 1))
+        return x
+
+
+class UBlockEnlargement(nn.Module):
+    """The U-Block after its PReLU, and the projection to RGB. Takes both branches' inputs, concatenated."""
+
+    def __init__(self, c: int, scale: int) -> None:
+        super().__init__()
+        self.plain = nn.Upsample(scale_factor=scale, mode="bilinear")
+        narrow, thin = 2 * c // 3, 8
+        # A 3×3 and a pixel shuffle are a deconvolution with stride `scale` and three times that size.
+        deconvolution = conv(narrow, thin * scale**2, 3), nn.PixelShuffle(scale)
+        self.learned = nn.Sequential(conv(c, narrow, 1), *deconvolution, conv(thin, c, 1))
+        self.to_rgb = zeroed(conv(c, 3, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain, activated = x.chunk(2, 1)
+        return self.to_rgb(self.plain(plain) + self.learned(activated))
+
+
+class Cans(Network):
+    name = "cans"
+
+    def __init__(self, scale: int, config: CansConfig) -> None:
+        super().__init__()
+        self.scale, self.config, c = scale, config, config.channels
+        self.align = WINDOW if config.attention == "self" else 2
+        paths = {"shallow": ShallowPath, "deep": DeepPath, "dense": DensePath}
+        self.paths = nn.ModuleDict({name: path(config) for name, path in paths.items() if getattr(config, name)})
+        self.join = conv(len(self.paths) * c, c, 1)
+        self.u_block = nn.Sequential(Separable(c, c), nn.PReLU(c))
+        self.tail = LinearTail(UBlockEnlargement(c, scale), 2 * c, scale, reach=1)
+
+    def detail(self, x: Tensor) -> Tensor:
+        height, width = x.shape[2:]
+        x = F.pad(x, [0, (self.align - width % self.align) % self.align, 0, (self.align - height % self.align) % self.align])
+        x = self.join(torch.cat([path(x) for path in self.paths.values()], 1))
+        return self.tail(torch.cat([x, self.u_block(x)], 1))[..., :height, :width]
+
+    def repeated(self) -> list[nn.Module]:
+        return [module for module in self.modules() if isinstance(module, Tcan)]
+
+    def fold(self, ops: Ops) -> Folded:
+        return FoldedCans(self, ops)
+
+
+class _Layer(nn.Module):
+    def __init__(self, layer: Conv) -> None:
+        super().__init__()
+        self.forward = layer  # type: ignore[method-assign]
+
+
+def _swap_layers(module: nn.Module, ops: Ops) -> None:
+    for name, child in module.named_children():
+        if isinstance(child, LinearTail):
+            setattr(module, name, _Layer(ops.conv(*child.kernel())))
+        elif isinstance(child, nn.Conv2d):
+            setattr(module, name, _Layer(ops.conv(child.weight, child.bias, groups=child.groups)))
+        else:
+            _swap_layers(child, ops)
+
+
+class FoldedCans(Folded):
+    """The same graph, with the device's convolutions and the U-Block's linear half as one of them."""
+
+    def __init__(self, network: Cans, ops: Ops) -> None:
+        self.network = copy.deepcopy(network).requires_grad_(False)
+        _swap_layers(self.network, ops)
+        self.network.to(ops.device, ops.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.align, self.width = network.align, 10 * network.config.channels
+        self.halo = 2 * WINDOW if network.config.attention == "self" else 4 * network.config.blocks + 4
+
+    def __call__(self, x: Tensor, survey: Any = None) -> Tensor:
+        return self.network.detail(x)

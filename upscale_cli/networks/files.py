@@ -1,0 +1,42 @@
+"""Weight files: safetensors that describe themselves. Loading one runs no code from it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from upscale_cli.atomic import replacing
+from upscale_cli.catalog import FORMAT_VERSION, HEADER_KEY, read_header
+from upscale_cli.errors import SrupError
+from upscale_cli.networks.build import build
+from upscale_cli.networks.network import Network
+
+
+def save(network: Network, path: Path, training: Mapping[str, Any]) -> None:
+    """Stores fp16, which halves the file and moves no score."""
+    header = {
+        "format": FORMAT_VERSION,
+        "network": network.name,
+        "scale": network.scale,
+        "config": asdict(network.config),
+        "training": dict(training),
+    }
+    tensors = {name: value.to("cpu", torch.float16).contiguous() for name, value in network.state_dict().items()}
+    with replacing(path) as temporary:
+        temporary.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
+
+
+def load(path: Path) -> Network:
+    header = read_header(path)
+    if header is None:
+        raise SrupError(f"{path}: not one of srup's own weight files")
+    network = build(header.network, header.scale, header.config)
+    try:
+        network.load_state_dict(safetensors.torch.load_file(path))
+    except RuntimeError as error:
+        raise SrupError(f"{path}: its tensors do not fit the {header.network} that it describes") from error
+    return network.eval().requires_grad_(False)

@@ -1,0 +1,86 @@
+"""What every network of ours is: a predictor of the detail that bilinear enlargement misses."""
+
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from upscale_cli.networks.folded import Folded, Ops
+
+CENTRE = 0.5  # taken off the input, so that zero padding is mid-grey
+
+
+class Network(nn.Module):
+    """The training form. `fold` gives the faster, equal form that the engine runs."""
+
+    name: ClassVar[str]
+    config: Any  # a frozen dataclass of the network's options
+    scale: int
+    tail: nn.Module  # the only layers whose shapes depend on the scale
+
+    def detail(self, x: Tensor) -> Tensor:
+        """(N, 3, H, W), centred → (N, 3 * scale², H, W), before the pixel shuffle."""
+        raise NotImplementedError
+
+    def fold(self, ops: Ops) -> Folded:
+        raise NotImplementedError
+
+    def repeated(self) -> list[nn.Module]:
+        """The blocks worth compiling for training. Equal ones share one compilation."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        """RGB 0-1, (N, 3, H, W) → (N, 3, H * scale, W * scale). The sum is fp32 under autocast too."""
+        base = F.interpolate(x, scale_factor=self.scale, mode="bilinear")
+        return base + F.pixel_shuffle(self.detail(x - CENTRE), self.scale)
+
+    def as_drawn(self) -> Self:
+        """Run every layer as the paper draws it, with no shortcuts: slow, but what is counted."""
+        for module in self.modules():
+            if isinstance(module, Shortcut):
+                module.literal = True
+        return self
+
+
+class Shortcut(nn.Module):
+    """A layer that has a faster way to its result than the way it is drawn."""
+
+    literal = False
+
+
+class LinearTail(Shortcut):
+    """An upsampler without activations, which is therefore one convolution at input resolution.
+
+    Its parameters are those drawn. Each call measures their impulse response and convolves with that, in
+    training too. The drawn form differs within `reach` of the border, where it pads between its layers.
+    """
+
+    def __init__(self, layers: nn.Module, channels: int, scale: int, reach: int) -> None:
+        super().__init__()
+        self.layers, self.channels, self.scale, self.reach = layers, channels, scale, reach
+
+    def kernel(self) -> tuple[Tensor, Tensor]:
+        device, reach = next(self.parameters()).device, self.reach
+        # One impulse for each channel, then a blank that measures the bias.
+        impulses = torch.eye(self.channels + 1, self.channels, device=device)[..., None, None]
+        with torch.autocast(device.type, enabled=False):
+            response = F.pixel_unshuffle(self.layers(F.pad(impulses, [reach] * 4)), self.scale)
+        blank = response[-1]
+        return (response[:-1] - blank).transpose(0, 1).flip(2, 3), blank[:, reach, reach]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.literal:
+            return F.pixel_unshuffle(self.layers(x), self.scale)
+        return F.conv2d(x, *self.kernel(), padding=self.reach)
+
+
+def conv(inputs: int, outputs: int, size: int, **options: Any) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2, **options)
+
+
+def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
+    """A last layer that starts the network off as plain bilinear enlargement."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer

@@ -1,0 +1,81 @@
+"""Our own design: a plain chain of 3×3 convolutions and ReLU, which runs at a machine's ceiling."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from upscale_cli.networks.folded import Folded, Ops
+from upscale_cli.networks.network import Network, conv, zeroed
+
+
+@dataclass(frozen=True)
+class SwiftConfig:
+    channels: int = 32
+    layers: int = 20
+
+
+@dataclass(frozen=True)
+class PhotoConfig(SwiftConfig):
+    channels: int = 48
+    layers: int = 16
+
+
+class NearIdentity(nn.Conv2d):
+    """The identity plus a learned kernel, then ReLU: trains like a residual block, runs as one layer."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 3, padding=1)
+        self.weight.data.mul_(0.5)
+        self.identity: Tensor
+        self.register_buffer("identity", F.pad(torch.eye(channels)[..., None, None], [1] * 4), False)
+
+    def kernel(self) -> Tensor:
+        return self.weight + self.identity
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(F.conv2d(x, self.kernel(), self.bias, padding=1))
+
+
+class Swift(Network):
+    name = "swift"
+    tail: nn.Conv2d
+
+    def __init__(self, scale: int, config: SwiftConfig) -> None:
+        super().__init__()
+        self.scale, self.config = scale, config
+        self.head = conv(3, config.channels, 3)
+        self.body = nn.Sequential(*(NearIdentity(config.channels) for _ in range(config.layers)))
+        self.tail = zeroed(conv(config.channels, 3 * scale**2, 3))
+
+    def detail(self, x: Tensor) -> Tensor:
+        return self.tail(self.body(F.relu(self.head(x))))
+
+    def repeated(self) -> list[nn.Module]:
+        return [self.body]
+
+    def kernels(self) -> list[tuple[Tensor, Any]]:
+        """Weight and bias of each layer. ReLU follows all but the last."""
+        body = [(layer.kernel(), layer.bias) for layer in self.body if isinstance(layer, NearIdentity)]
+        return [(self.head.weight, self.head.bias), *body, (self.tail.weight, self.tail.bias)]
+
+    def fold(self, ops: Ops) -> Folded:
+        return FoldedChain(self, ops)
+
+
+class Photo(Swift):
+    name = "photo"
+
+
+class FoldedChain(Folded):
+    def __init__(self, network: Swift, ops: Ops) -> None:
+        *hidden, last = network.kernels()
+        self.layers = [*(ops.conv(*kernel, "relu") for kernel in hidden), ops.conv(*last)]
+        self.halo, self.width = len(self.layers), 2 * network.config.channels
+
+    def __call__(self, x: Tensor, survey: Any = None) -> Tensor:
+        for layer in self.layers:
+            x = layer(x)
+        return x
