@@ -26,3 +26,14 @@ def regroup(bands: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
                 held, missing = [], rows
     if held:
         yield held[0] if len(held) == 1 else np.concatenate(held)
+
+
+def gather(bands: Iterable[np.ndarray], height: int) -> np.ndarray:
+    """The whole picture, for encoders that cannot stream. The bands are not held as well."""
+    whole, top = np.empty(0), 0
+    for band in bands:
+        if not top:
+            whole = np.empty((height, *band.shape[1:]), band.dtype)
+        whole[top : top + len(band)] = band
+        top += len(band)
+    return whole

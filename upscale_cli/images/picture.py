@@ -1,5 +1,6 @@
 """What a picture is between its file and the engine."""
 
+import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -8,6 +9,8 @@ import numpy as np
 
 from upscale_cli.errors import SrupError
 from upscale_cli.images.limits import Size
+
+Data = bytes | mmap.mmap  # a whole file
 
 
 class NotAPicture(SrupError):
@@ -49,7 +52,7 @@ class Frame:
     colour: Colour
     metadata: Metadata = Metadata()
     duration: float = 0  # milliseconds
-    bits: int | None = None  # 10 or 12, where the file held fewer bits than `pixels` spans
+    bits: int | None = None  # where the file held fewer than `pixels` does: 10, 12, or 16 for half floats
 
     @property
     def alpha(self) -> bool:
@@ -81,6 +84,31 @@ class Picture:
         return self.loop is not None and len(self.sizes) > 1
 
 
+@dataclass(frozen=True)
+class Page:
+    """A frame's result, on its way to an encoder."""
+
+    frame: Frame  # what it was made from, which has the same channels and type
+    size: Size
+    metadata: Metadata
+    bands: Iterator[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What an encoder needs to know of the whole file."""
+
+    count: int  # of pages
+    loop: int | None  # as in Picture
+    quality: int | None  # None: the format's default
+    lossless: bool  # for a format that has both kinds
+    note: Callable[[str], None]
+
+
+def upright(size: Size, orientation: int) -> Size:
+    return (size[1], size[0]) if orientation > 4 else size
+
+
 def full_scale(dtype: np.dtype) -> float:
     """The value of white, and of opaque."""
     return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max)
@@ -97,3 +125,17 @@ def to_depth(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if pixels.dtype == dtype:
         return pixels
     return quantise(pixels * np.float32(full_scale(dtype) / full_scale(pixels.dtype)), dtype)
+
+
+def fill_16_bits(pixels: np.ndarray, bits: int) -> np.ndarray:
+    """Samples that were shifted up from `bits` bits, stretched so that white and opaque are 65535."""
+    return pixels | pixels >> bits if 8 < bits < 16 else pixels
+
+
+def grey_as_rgb(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., [0, 0, 0, 1][: pixels.shape[2] + 2]] if pixels.shape[2] < 3 else pixels
+
+
+def colour_of(pixels: np.ndarray) -> Colour:
+    """For formats without CMYK, where the number of channels tells."""
+    return Colour.GREY if pixels.shape[2] < 3 else Colour.RGB

@@ -1,29 +1,126 @@
-"""From a file to a picture."""
+"""From a file to a picture: the header at once, the pixels when they are asked for."""
 
+import importlib
+import mmap
+import os
+import stat
+import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-import pyvips
+import numpy as np
 
 from upscale_cli.errors import SrupError
-from upscale_cli.images.limits import Limits
-from upscale_cli.images.picture import Colour, Frame, NotAPicture, Picture
+from upscale_cli.images.formats import PICTURE_SUFFIXES
+from upscale_cli.images.limits import Limits, Size, TooLarge
+from upscale_cli.images.metadata import turned
+from upscale_cli.images.picture import Data, Frame, NotAPicture, Picture, Unreadable
+from upscale_cli.images.sniff import HEAD, RAW, RAW_CAUSE, sniff
+
+# Named rather than imported, so that a run loads only the libraries its files need.
+READERS = {
+    "PNG": ("png", "read"),
+    "JPEG": ("jpeg", "read"),
+    "TIFF": ("tiff_read", "read"),
+    "WebP": ("webp", "read"),
+    "AVIF": ("avif", "read"),
+    "GIF": ("gif", "read"),
+    "BMP": ("bmp", "read"),
+    "TGA": ("tga", "read"),
+    "DDS": ("read_only", "dds"),
+    "ICO": ("read_only", "ico"),
+    "JP2": ("read_only", "jp2"),
+    "PSD": ("read_only", "psd"),
+    "QOI": ("read_only", "qoi"),
+    "PNM": ("read_only", "pnm"),
+    "PFM": ("read_only", "pnm"),
+    "HEIC": ("extras", "heic"),
+    "JPEG XL": ("extras", "jxl"),
+}
+MAPPED_FROM = 32 << 20  # bytes; a larger file is not read until its header has passed the limits
+DEFAULT_LIMITS = Limits()
 
 
-def read(source: Path | bytes, limits: Limits = Limits(), *, name: str | None = None) -> Picture:
+def read(source: Path | bytes, limits: Limits = DEFAULT_LIMITS, *, name: str | None = None) -> Picture:
+    """Look at the header and check it against `limits`. Every failure is an SrupError naming the file."""
     name = name or (str(source) if isinstance(source, Path) else "stdin")
-    try:
-        data = source.read_bytes() if isinstance(source, Path) else source
-        image = pyvips.Image.new_from_buffer(data, "", fail_on="error")
-    except OSError as error:
-        raise SrupError(f"{name}: {error.strerror}") from error
-    except pyvips.Error as error:
-        raise NotAPicture(f"{name}: not a picture") from error
+    data, format = _load(source, name)
+    module, function = READERS[format]
+    reader = getattr(importlib.import_module(f"upscale_cli.images.codecs.{module}"), function)
+    with _explained(name, format):
+        picture: Picture = reader(data, limits)
+        if not picture.sizes or min(map(min, picture.sizes)) < 1:
+            raise Unreadable(f"damaged {format}: it has no pixels")
+        limits.check_input(picture.sizes)
 
     def frames() -> Iterator[Frame]:
-        pixels = image.numpy().reshape(image.height, image.width, image.bands)
-        yield Frame(pixels, Colour.GREY if image.bands < 3 else Colour.RGB)
+        with _explained(name, format):
+            yield from map(_upright, picture.frames(), picture.sizes)
 
-    lossy = data[:2] == b"\xff\xd8"
-    limits.check_input([(image.width, image.height)])
-    return Picture("JPEG" if lossy else "PNG", [(image.width, image.height)], frames, lossy, name=name)
+    return replace(picture, frames=frames, name=name)
+
+
+def _load(source: Path | bytes, name: str) -> tuple[Data, str]:
+    if isinstance(source, bytes):
+        return source, _identify(source[:HEAD], name, "")
+    try:
+        with source.open("rb") as file:
+            head = file.read(HEAD)
+            format = _identify(head, name, source.suffix)
+            status = os.fstat(file.fileno())
+            if stat.S_ISREG(status.st_mode) and status.st_size >= MAPPED_FROM:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), format
+            return head + file.read(), format
+    except OSError as error:
+        raise SrupError(f"{name}: {error.strerror}") from error
+
+
+def _identify(head: bytes, name: str, suffix: str) -> str:
+    format = sniff(head, suffix)
+    if format == RAW and head:
+        raise SrupError(f"{name}: {RAW_CAUSE}")
+    if format is None or not head:
+        kind = SrupError if suffix.lower() in PICTURE_SUFFIXES else NotAPicture
+        raise kind(f"{name}: " + ("not a picture in a format that srup reads" if head else "it is empty"))
+    return format
+
+
+@contextmanager
+def _explained(name: str, format: str) -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        raise TooLarge(f"{name}: {error}") from error
+    except (Unreadable, SrupError) as error:
+        raise SrupError(f"{name}: {error}") from error
+    except MemoryError as error:
+        raise SrupError(f"{name}: there is not enough memory to decode it") from error
+    except (struct.error, LookupError, EOFError) as error:
+        raise SrupError(f"{name}: truncated or damaged {format}") from error
+    except Exception as error:  # five decoders, none of which lists what it raises on a damaged file
+        raise SrupError(f"{name}: truncated or damaged {format}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    from upscale_cli.images import vips
+
+    return vips.cause(error) if isinstance(error, vips.Error) else " ".join(str(error).split())
+
+
+def _upright(frame: Frame, size: Size) -> Frame:
+    pixels, orientation = frame.pixels, frame.metadata.orientation
+    if orientation != 1:
+        # Whole pixels move several times faster than their samples would.
+        whole = np.ascontiguousarray(pixels).view(f"V{pixels[0, 0].nbytes}")
+        whole = whole[
+            :: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1
+        ]
+        whole = whole.swapaxes(0, 1) if orientation > 4 else whole
+        frame = replace(frame, pixels=whole.copy().view(pixels.dtype), metadata=turned(frame.metadata))
+    if frame.size != size:
+        raise Unreadable("it is damaged: its pixels are not the size that its header states")
+    if pixels.dtype.kind == "f" and not np.isfinite([pixels.min(), pixels.max()]).all():
+        raise Unreadable("it holds NaN or infinite values, which cannot be enlarged")
+    return frame if frame.pixels.flags.c_contiguous else replace(frame, pixels=frame.pixels.copy())

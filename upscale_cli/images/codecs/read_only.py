@@ -1,0 +1,152 @@
+"""The formats that srup reads and does not write, extras aside."""
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from upscale_cli.images import exif, photoshop
+from upscale_cli.images.codecs import boxes, opencv, pillow, png
+from upscale_cli.images.limits import Limits, Size
+from upscale_cli.images.picture import (
+    Data,
+    Frame,
+    Metadata,
+    Picture,
+    Unreadable,
+    colour_of,
+    quantise,
+    upright,
+)
+
+CUBE_OR_VOLUME = 0x200200
+BC6H = (94, 95, 96)
+XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+SPACE = rb"(?:\s|#[^\n]*\n)+"
+PNM_HEADER = re.compile(rb"P(.)%s(\d{1,10})%s(\d{1,10})(?:%s(\d{1,5}))?" % (SPACE, SPACE, SPACE))
+
+
+def qoi(data: Data, limits: Limits) -> Picture:
+    if data.rfind(b"\0\0\0\0\0\0\0\x01") < 0:
+        limits.check_input([struct.unpack_from(">II", data, 4)])
+        raise Unreadable("truncated QOI")
+    return pillow.still("QOI", pillow.open_as("QOI", data))
+
+
+def dds(data: Data, limits: Limits) -> Picture:
+    mipmaps, code, shape = struct.unpack_from("<I52x4s24xI", data, 28)
+    kind, flags, layers = struct.unpack_from("<I4xII", data, 128) if code == b"DX10" else (0, 0, 1)
+    if shape & CUBE_OR_VOLUME or flags & 4 or layers > 1:
+        raise Unreadable("DDS cube maps, volumes and arrays are not supported")
+    if kind in BC6H:
+        raise Unreadable("high dynamic range DDS (BC6H) is not supported")
+    notes = ["its smaller mipmap levels were left out"] if mipmaps > 1 else []
+    return replace(pillow.still("DDS", pillow.open_as("DDS", data)), notes=notes)
+
+
+def ico(data: Data, limits: Limits) -> Picture:
+    entries = [struct.unpack_from("<BB4xHII", data, 6 + 16 * index) for index in range(data[4])]
+    chosen = max(entries, key=lambda entry: ((entry[0] or 256) * (entry[1] or 256), entry[2]))
+    length, start = chosen[3:]
+    stored = data[start : start + length]
+    if stored.startswith(png.SIGNATURE):
+        picture = png.read(stored, limits)
+    else:
+        # Pillow decodes as it opens, so it is shown only this entry, and only after the check.
+        width, doubled_height = struct.unpack_from("<II", stored, 4)
+        limits.check_input([(width, doubled_height // 2)])
+        at = 6 + 16 * entries.index(chosen)
+        alone = b"\0\0\x01\0\x01\0" + data[at : at + 12] + struct.pack("<I", 22) + stored
+        picture = pillow.still("ICO", pillow.open_as("ICO", alone))
+    if len(entries) > 1:
+        picture.notes.append(f"only the largest of its {len(entries)} icons is kept")
+    return replace(picture, format="ICO")
+
+
+def psd(data: Data, limits: Limits) -> Picture:
+    version, channels, bits, mode = struct.unpack_from(">H6xH8xHH", data, 4)
+    if version != 1 or bits > 8 or mode not in range(5):
+        variant = (
+            "large (PSB)" if version != 1 else f"{bits}-bit" if bits > 8 else "Lab, duotone or multichannel"
+        )
+        raise Unreadable(f"{variant} PSD is not supported; export it as TIFF")
+    start = 34 + struct.unpack_from(">I", data, 26)[0]
+    end = start + struct.unpack_from(">I", data, start - 4)[0]
+    resources = photoshop.resources(data[start:end])
+    if resources.get(0x421, b"")[4:5] == b"\0":
+        raise Unreadable("this PSD has no merged picture; save it with Maximize Compatibility")
+    section, layer_data, layers = struct.unpack_from(">IIh", data, end)
+    layers = layers if section and layer_data else 0
+    notes = [f"its {abs(layers)} layers come out merged"] if abs(layers) > 1 else []
+    colours = {3: 3, 4: 4}.get(mode, 1)
+    # Only a negative count of layers makes the first extra channel transparency.
+    alpha = layers < 0 and channels > colours
+    if alpha and (mode, channels) != (3, 4):
+        raise Unreadable("transparency in a PSD is supported only for RGB without further channels")
+    if channels > colours + alpha:
+        notes.append("its extra channels, neither colour nor transparency, were left out")
+    across, down = struct.unpack(">I4xI4x", resources.get(photoshop.RESOLUTION, bytes(16)))
+    metadata = Metadata(
+        icc=resources.get(photoshop.ICC),
+        xmp=resources.get(photoshop.XMP),
+        iptc=resources.get(photoshop.IPTC),
+        density=(across / 65536, down / 65536) if across and down else None,
+    )
+    metadata = exif.attach(metadata, resources.get(photoshop.EXIF), notes)
+
+    def mend(pixels: np.ndarray) -> np.ndarray:
+        if not alpha:
+            return pixels[..., :3] if mode == 3 else pixels
+        cover = pixels[..., 3:] / np.float32(255)  # the merged colour is stored laid on white
+        colour = (pixels[..., :3] - 255 * (1 - cover)) / np.where(cover > 0, cover, 1)
+        return np.concatenate([quantise(colour, pixels.dtype), pixels[..., 3:]], axis=2)
+
+    picture = pillow.still("PSD", pillow.open_as("PSD", data), metadata, mend)
+    return replace(picture, sizes=[upright(picture.size, metadata.orientation)], notes=notes)
+
+
+def jp2(data: Data, limits: Limits) -> Picture:
+    image = pillow.open_as("JPEG2000", data)
+    dpi = image.info.get("dpi")
+    metadata = Metadata(density=dpi if dpi and min(dpi) > 0 else None)
+    stream = memoryview(data)
+    if data[0] == 0:
+        for name, body in boxes.walk(stream):
+            if name == b"jp2c":
+                stream = body
+            elif name == b"uuid" and body[:16] == XMP_UUID:
+                metadata = replace(metadata, xmp=bytes(body[16:]))
+            elif name == b"jp2h" and (colour := boxes.find(body, b"colr"))[:1] in (b"\x02", b"\x03"):
+                metadata = replace(metadata, icc=bytes(colour[3:]))
+    channels, depth = struct.unpack_from(">HB", stream, 40)
+    bits = depth + 1
+    if bits > 16 or (bits > 8 and (channels == 2 or image.mode == "CMYK")):
+        raise Unreadable("signed, over 16-bit, or deep CMYK or grey-and-alpha JPEG 2000 is not supported")
+    if bits <= 8:
+        return pillow.still("JP2", image, metadata)
+    return _deep("JP2", data, image.size, 2**bits - 1, metadata)
+
+
+def pnm(data: Data, limits: Limits) -> Picture:
+    if not (header := PNM_HEADER.match(data[:4096])):
+        raise Unreadable("damaged PNM: invalid header")
+    size, white = (int(header[2]), int(header[3])), int(header[4] or 1)
+    if header[1] in b"Ff":
+        return _deep("PFM", data, size, None, Metadata())
+    if header[1] not in b"14" and white > 255:
+        return _deep("PNM", data, size, white, Metadata())
+    return pillow.still("PNM", pillow.open_as("PPM", data))
+
+
+def _deep(name: str, data: Data, size: Size, white: int | None, metadata: Metadata) -> Picture:
+    """More than 8 bits, which Pillow would cut from a colour picture without a word."""
+
+    def frames() -> Iterator[Frame]:
+        pixels = opencv.decode(data)
+        if white not in (None, 0xFFFF):
+            pixels = quantise(pixels * np.float32(0xFFFF / (white or 1)), pixels.dtype)
+        yield Frame(pixels, colour_of(pixels), metadata)
+
+    return Picture(name, [size], frames)

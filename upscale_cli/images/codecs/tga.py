@@ -1,0 +1,38 @@
+"""TGA, written uncompressed from the top down."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from upscale_cli.images.bands import slices
+from upscale_cli.images.codecs import pillow
+from upscale_cli.images.codecs.bmp import as_bgr
+from upscale_cli.images.limits import Limits
+from upscale_cli.images.picture import Colour, Data, Encoding, Page, Picture
+
+TRUE_COLOUR, GREY, TOP_DOWN = 2, 3, 0x20
+
+
+def read(data: Data, limits: Limits) -> Picture:
+    image = pillow.open_as("TGA", data)
+    alpha_bits = data[17] & 0xF
+
+    def mend(pixels: np.ndarray) -> np.ndarray:
+        """Undeclared alpha is often real, but not where it would hide everything."""
+        padding = image.mode == "RGBA" and not alpha_bits and not pixels[..., 3].any()
+        return pixels[..., :3] if padding else pixels
+
+    return pillow.still("TGA", image, mend=mend)
+
+
+def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
+    for page in pages:
+        frame = page.frame
+        kind = GREY if frame.colour is Colour.GREY else TRUE_COLOUR
+        yield struct.pack(
+            "<2xB9xHHBB", kind, *page.size, 8 * frame.pixels.shape[2], TOP_DOWN | 8 * frame.alpha
+        )
+        for band in slices(page.bands, 1 << 19):
+            yield as_bgr(band).tobytes()
+    yield bytes(8) + b"TRUEVISION-XFILE.\0"

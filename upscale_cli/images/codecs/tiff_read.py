@@ -1,0 +1,235 @@
+"""Reading TIFF. The tags are read here, and choose the library that decodes each page."""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from upscale_cli.images import exif, ifd, photoshop, profiles, vips
+from upscale_cli.images.alpha import unpremultiply
+from upscale_cli.images.codecs import opencv
+from upscale_cli.images.codecs.tiff_tags import DESCRIPTIVE, GEO, Tag
+from upscale_cli.images.ifd import Field, Structure
+from upscale_cli.images.limits import Limits, Size
+from upscale_cli.images.picture import (
+    Colour,
+    Data,
+    Frame,
+    Metadata,
+    Picture,
+    Unreadable,
+    fill_16_bits,
+    upright,
+)
+from upscale_cli.images.sniff import RAW_CAUSE
+
+GREY, RGB, PALETTE, CMYK, YCBCR, LAB, ICC_LAB = 1, 2, 3, 5, 6, 8, 9
+COLOURS = {0: Colour.GREY, GREY: Colour.GREY, CMYK: Colour.CMYK} | dict.fromkeys(
+    (RGB, PALETTE, YCBCR, LAB, ICC_LAB), Colour.RGB
+)
+SENSOR_DATA = (32803, 34892)  # photometric interpretations
+OLD_JPEG, JPEG, LZMA, ZSTD, WEBP = 6, 7, 34925, 50000, 50001
+# libvips' wheel has these. Given another, it may return black rather than fail.
+VIPS_COMPRESSIONS = (1, 2, 3, 4, 5, JPEG, 8, 32771, 32773, 32809, 32946)
+UNSIGNED, FLOAT = 1, 3
+PREMULTIPLIED, STRAIGHT = 1, 2
+REDUCED, MASK = 1, 4  # bits of the subfile type
+
+
+@dataclass(frozen=True)
+class _Directory:
+    fields: dict[int, Field]
+    at: int
+    link: int
+
+    def get(self, tag: int, default: int = 0) -> int:
+        return int(ifd.number(self.fields, tag, default))
+
+    def block(self, tag: int) -> bytes | None:
+        return bytes(self.fields[tag].data) if tag in self.fields else None
+
+    @property
+    def size(self) -> Size:
+        return self.get(ifd.WIDTH), self.get(ifd.HEIGHT)
+
+    @property
+    def photometric(self) -> int:
+        return self.get(Tag.PHOTOMETRIC, GREY)
+
+    @property
+    def extras(self) -> tuple[int, ...]:
+        """What each sample beyond the colour is. Some writers add alpha without saying so."""
+        stored = 1 if self.photometric == PALETTE else COLOURS[self.photometric].value
+        stated = self.fields[Tag.EXTRA_SAMPLES].values if Tag.EXTRA_SAMPLES in self.fields else (STRAIGHT,)
+        count = max(0, min(self.get(Tag.SAMPLES, stored) - stored, 0xFFFF))
+        return (*stated, *[0] * count)[:count]
+
+    @property
+    def library(self) -> str:
+        bits, compression = self.get(Tag.BITS, 1), self.get(Tag.COMPRESSION, 1)
+        if bits in (10, 12, 14) or compression == WEBP:
+            return "opencv"
+        tiled_planes = (
+            self.get(Tag.PLANAR) == 2 and Tag.TILE_WIDTH in self.fields and self.get(Tag.SAMPLES) > 1
+        )
+        subsampled = self.photometric == YCBCR and compression != JPEG
+        if (
+            compression not in VIPS_COMPRESSIONS
+            or tiled_planes
+            or subsampled
+            or Tag.PHOTOMETRIC not in self.fields
+        ):
+            # Pillow keeps more than 8 bits only in grey.
+            return "pillow" if bits <= 8 or self.get(Tag.SAMPLES, 1) == 1 else "opencv"
+        return "vips"
+
+
+def read(data: Data, limits: Limits) -> Picture:
+    structure = Structure(data)
+    directories: dict[int, _Directory] = {}
+    at = structure.first
+    while at and at not in directories:
+        fields, link = structure.directory(at)
+        directories[at] = _Directory(fields, at, link)
+        limits.check_frames(len(directories))
+        at = structure.follow(link)
+    if any(_is_raw(structure, directory) for directory in directories.values()):
+        raise Unreadable(RAW_CAUSE)
+    pages = [page for page in directories.values() if not page.get(Tag.SUBFILE_TYPE) & (REDUCED | MASK)]
+    notes = []
+    if not pages and len(directories) == 1:
+        pages = list(directories.values())
+    if not pages:
+        raise Unreadable("damaged TIFF: it has no full-size page")
+    if len(pages) < len(directories):
+        notes.append("the previews or masks stored beside its pages were left out")
+    for page in pages:
+        _check(page, len(data), notes)
+
+    def frames() -> Iterator[Frame]:
+        described = [_metadata(structure, page) for page in pages]
+        copy = data if isinstance(data, mmap.mmap) else bytearray(data)  # a map is private already
+        for page, metadata in zip(pages, described, strict=True):
+            yield _decode(copy, structure, page, metadata)
+
+    sizes = [upright(page.size, exif.orientation(page.fields)) for page in pages]
+    lossy = any(page.get(Tag.COMPRESSION) in (OLD_JPEG, JPEG) for page in pages)
+    return Picture("TIFF", sizes, frames, lossy, notes=notes)
+
+
+def _is_raw(structure: Structure, directory: _Directory) -> bool:
+    """RAW files lead with a thumbnail, and keep the sensor's data in a later or lower directory."""
+    if directory.photometric in SENSOR_DATA or Tag.DNG_VERSION in directory.fields:
+        return True
+    below = (
+        directory.fields[Tag.SUB_DIRECTORIES].values[:16] if Tag.SUB_DIRECTORIES in directory.fields else ()
+    )
+    return any(
+        page.photometric in SENSOR_DATA or page.size[0] > directory.size[0]
+        for page in (_Directory(structure.directory(at)[0], at, 0) for at in below)
+    )
+
+
+def _check(page: _Directory, file_size: int, notes: list[str]) -> None:
+    bits, kind, compression = (
+        page.get(Tag.BITS, 1),
+        page.get(Tag.SAMPLE_FORMAT, 1),
+        page.get(Tag.COMPRESSION, 1),
+    )
+    if page.photometric not in COLOURS or (page.photometric == CMYK and page.get(Tag.INK_SET, 1) != 1):
+        raise Unreadable(f"TIFF with photometric interpretation {page.photometric} is not supported")
+    if compression not in (*VIPS_COMPRESSIONS, OLD_JPEG, LZMA, ZSTD, WEBP):
+        raise Unreadable(f"TIFF with compression scheme {compression} is not supported")
+    if bits not in {UNSIGNED: (1, 2, 4, 8, 10, 12, 14, 16), FLOAT: (16, 32, 64)}.get(kind, ()):
+        name = {UNSIGNED: "integer", 2: "signed integer", FLOAT: "float"}.get(kind, "complex")
+        raise Unreadable(f"TIFF with {bits}-bit {name} samples is not supported")
+    for tags in ((Tag.STRIP_OFFSETS, Tag.STRIP_LENGTHS), (Tag.TILE_OFFSETS, Tag.TILE_LENGTHS)):
+        starts, lengths = (page.fields[tag].values if tag in page.fields else () for tag in tags)
+        if any(start + length > file_size for start, length in zip(starts, lengths, strict=False)):
+            raise Unreadable("truncated TIFF")
+    spare = len(page.extras) - any(extra in (PREMULTIPLIED, STRAIGHT) for extra in page.extras)
+    if spare > 1 and COLOURS[page.photometric] is Colour.GREY:
+        raise Unreadable(f"multispectral TIFF ({page.get(Tag.SAMPLES)} bands) is not supported")
+    if spare:
+        notes.append(f"{spare} extra channel(s), neither colour nor transparency, were left out")
+    if page.photometric in (LAB, ICC_LAB):
+        if page.get(Tag.SAMPLES) < 3 or kind == FLOAT or page.library != "vips":
+            raise Unreadable("this variant of Lab TIFF is not supported")
+        notes.append("Lab was converted to sRGB")
+    if bits == 64:
+        notes.append("64-bit floats were rounded to 32 bits")
+    if Tag.LAYERS in page.fields:
+        notes.append("its Photoshop layers were left out; the merged picture is kept")
+
+
+def _metadata(structure: Structure, page: _Directory) -> Metadata:
+    described = {tag: field for tag, field in page.fields.items() if tag in DESCRIPTIVE}
+    try:
+        tree = structure.tree(described)
+    except exif.DAMAGE:
+        tree = structure.tree(described, ())
+    density, ratio = exif.density(page.fields), exif.resolution(page.fields)
+    uneven = ratio and not density and ratio[0] != ratio[1]
+    return Metadata(
+        icc=None if page.photometric in (LAB, ICC_LAB) else page.block(Tag.ICC),
+        exif=exif.from_tree(tree) if tree else None,
+        xmp=page.block(Tag.XMP),
+        iptc=page.block(Tag.IPTC)
+        or photoshop.resources(page.block(Tag.PHOTOSHOP) or b"").get(photoshop.IPTC),
+        geo=tuple(
+            (tag, bytes(field.data) if GEO[tag] == ifd.ASCII else field.values)
+            for tag, field in page.fields.items()
+            if GEO.get(tag) == field.kind
+        ),
+        density=density,
+        aspect=(round(ratio[0] * 100) or 1, round(ratio[1] * 100) or 1) if ratio and uneven else None,
+        orientation=exif.orientation(page.fields),
+    )
+
+
+def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory, metadata: Metadata) -> Frame:
+    """Decoders see a file of this one page, with nothing to turn, divide by alpha or convert.
+
+    They would each do those differently, and would walk all the pages to reach one.
+    """
+    colour, extras, bits = COLOURS[page.photometric], page.extras, page.get(Tag.BITS, 1)
+    lab = page.photometric in (LAB, ICC_LAB)
+    changes = {
+        ifd.ORIENTATION: [1],
+        Tag.EXTRA_SAMPLES: [STRAIGHT if extra == PREMULTIPLIED else extra for extra in extras],
+        Tag.PHOTOMETRIC: [RGB if lab else page.photometric],
+    }
+    for tag, values in changes.items():
+        if field := page.fields.get(tag):
+            changed = Field.of(field.kind, values, structure.order).data[: len(field.data)]
+            copy[field.place : field.place + len(changed)] = changed
+    for link, to in ((structure.first_link, page.at), (page.link, 0)):
+        struct.pack_into(structure.order + structure.pointer, copy, link, to)
+
+    if page.library == "vips":
+        pixels = vips.to_array(vips.load("tiff", copy, unlimited=True))
+    elif page.library == "opencv":
+        pixels = fill_16_bits(opencv.decode(copy), bits)
+    else:
+        from upscale_cli.images.codecs import pillow
+
+        pixels = pillow.to_array(pillow.open_as("TIFF", copy))
+    if page.photometric == PALETTE and pixels.shape[2] < 3:  # libvips finds palettes of greys
+        colour = Colour.GREY
+    alpha = [at for at, extra in enumerate(extras) if extra in (PREMULTIPLIED, STRAIGHT)][:1]
+    kept = [*range(colour.value), *(colour.value + at for at in alpha)]
+    if kept[-1] >= pixels.shape[2] or pixels.itemsize * 8 < bits:
+        raise Unreadable("this TIFF's combination of channels, depth and compression is not supported")
+    if len(kept) < pixels.shape[2]:
+        pixels = np.take(pixels, kept, axis=2)
+    if pixels.dtype == np.float64:
+        with np.errstate(over="ignore"):
+            pixels = pixels.astype(np.float32)
+    if alpha and extras[alpha[0]] == PREMULTIPLIED:
+        pixels = unpremultiply(pixels)
+    if lab:
+        pixels = profiles.lab_to_srgb(pixels, signed=page.photometric == LAB)
+    frame = Frame(pixels, colour, metadata)
+    return replace(frame, bits=bits) if 8 < bits < 8 * pixels.itemsize else frame
