@@ -1,7 +1,10 @@
 """What chooses and configures an engine."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
+
+from upscale_cli.errors import UsageError
 
 DEFAULT_MODEL = "photo"
 DEFAULT_SCALE = 4
@@ -21,3 +24,9 @@ class EngineOptions:
     device: str = "auto"
     precision: Precision = Precision.AUTO
     tile: int | None = None  # side of a tile in input pixels; None sizes it to the device
+
+
+def check_device(name: str) -> None:
+    """The name's form only: whether the device exists, only torch can say."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
+        raise UsageError(f"'{name}' is not a device; choose auto, cpu, cuda, cuda:N or mps")

@@ -1,0 +1,81 @@
+"""A run's folder: its plan, its checkpoint, its best weights and its log."""
+
+import csv
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from upscale_cli.atomic import replacing
+from upscale_cli.errors import SrupError, UsageError
+from upscale_cli.training.curves import draw_curves
+from upscale_cli.training.recipes import Recipe
+
+FORMAT_VERSION = 1
+CHECKPOINT = "checkpoint.safetensors"
+LOG_COLUMNS = ("step", "minutes", "lr", "loss", "psnr")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that was asked for. A resumed run takes it from the checkpoint."""
+
+    network: str
+    scale: int
+    options: dict[str, Any]
+    recipe: Recipe
+    data: list[str]
+    validation: str | None
+    steps: int | None  # with both budgets, whichever is spent first ends the run
+    minutes: float | None
+    earlier: dict[str, Any] | None = None  # how the weights that it starts from were trained
+
+
+@dataclass
+class Standing:
+    """How far a run has come."""
+
+    step: int = 0
+    seconds: float = 0
+    pictures: str = ""  # a digest of their names and sizes
+    log: list[dict[str, float]] = field(default_factory=list)
+
+    def progress(self, plan: Plan) -> float:
+        by_time = self.seconds / 60 / plan.minutes if plan.minutes else 0
+        return min(1, max(by_time, self.step / plan.steps if plan.steps else 0))
+
+    @property
+    def best(self) -> float:
+        return max((row["psnr"] for row in self.log), default=0)
+
+
+def save_checkpoint(folder: Path, plan: Plan, standing: Standing, state: dict[str, Tensor]) -> None:
+    header = json.dumps({"format": FORMAT_VERSION, "plan": asdict(plan), "standing": asdict(standing)})
+    tensors = {name: tensor.cpu() for name, tensor in state.items()}
+    with replacing(folder / CHECKPOINT) as temporary:
+        temporary.write_bytes(safetensors.torch.save(tensors, {"srup-run": header}))
+    with replacing(folder / "log.csv") as temporary, temporary.open("w", newline="") as file:
+        writer = csv.DictWriter(file, LOG_COLUMNS)
+        writer.writeheader()
+        writer.writerows(standing.log)
+    with replacing(folder / "curves.png") as temporary:
+        draw_curves(standing.log).save(temporary, "PNG")
+
+
+def load_checkpoint(folder: Path) -> tuple[Plan, Standing, dict[str, Tensor]]:
+    path = folder / CHECKPOINT
+    if not path.is_file():
+        raise UsageError(f"{folder} holds no run to resume")
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["srup-run"])
+        if header["format"] > FORMAT_VERSION:
+            raise SrupError(f"{path}: written by a newer srup (run format {header['format']})")
+        plan = Plan(**header["plan"] | {"recipe": Recipe(**header["plan"]["recipe"])})
+        return plan, Standing(**header["standing"]), safetensors.torch.load_file(path)
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise SrupError(f"{path}: not a readable checkpoint ({error})") from error

@@ -1,0 +1,30 @@
+"""Starting from trained weights, of another scale too."""
+
+from pathlib import Path
+
+from upscale_cli import catalog
+from upscale_cli.errors import UsageError
+from upscale_cli.networks.files import load
+from upscale_cli.networks.network import Network
+
+
+def find_start(name: str, scale: int) -> tuple[Path, catalog.Header]:
+    """A model's weights at `scale`, or else at its nearest scale."""
+    files = catalog.find(name).files
+    path = files[min(files, key=lambda own: abs(own - scale))] if files else None
+    if not path or not (header := catalog.read_header(path)):
+        raise UsageError(f"--init needs one of srup's own trained networks, and '{name}' is none")
+    return path, header
+
+
+def warm_start(network: Network, path: Path) -> None:
+    """Copy all of the weights; or, from another scale, all but the upsampler's."""
+    donor = load(path)
+    state = donor.state_dict()
+    if donor.scale != network.scale:
+        state = {key: value for key, value in state.items() if not key.startswith("tail.")}
+        state |= {key: value for key, value in network.state_dict().items() if key.startswith("tail.")}
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise UsageError(f"{path} holds a {donor.name} whose layers do not fit this {network.name}") from error
