@@ -147,5 +147,5 @@ def with_density(block: bytes | None, dpi: tuple[float, float]) -> bytes:
         return bytes(editor.block)
     # There is no room for more tags, so a new main directory goes at the end.
     at = len(block) + len(block) % 2
-    main = ifd.pack(editor.main | density_fields(dpi, editor.order), at, editor.order)[0]
+    main = ifd.pack({**editor.main, **density_fields(dpi, editor.order)}, at, editor.order)[0]
     return block[:4] + struct.pack(editor.order + "I", at) + block[8:].ljust(at - 8, b"\0") + main

@@ -54,6 +54,7 @@ class Structure:
 
     def __init__(self, data: Data) -> None:
         self.data = memoryview(data)
+        self.cut_short = False  # whether any value so far lay past the end
         self.order = "<" if data[:2] == b"II" else ">"
         self.big = self._number("H", 2) == 43
         self.pointer = "Q" if self.big else "I"
@@ -80,6 +81,8 @@ class Structure:
             place = place if size > room else entry + 4 + room
             if place + size <= len(self.data):
                 fields[tag] = Field(kind, self.data[place : place + size], self.order, entry, place)
+            else:
+                self.cut_short = True
         return fields, link
 
     def tree(self, fields: Mapping[int, Field], branches: Iterable[int] = (EXIF, GPS)) -> Tree:

@@ -3,6 +3,7 @@
 import struct
 
 IPTC, RESOLUTION, ICC, EXIF, XMP = 0x404, 0x3ED, 0x40F, 0x422, 0x424
+PATHS = frozenset(range(2000, 2998))
 
 
 def resources(block: bytes) -> dict[int, bytes]:

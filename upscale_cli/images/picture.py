@@ -124,6 +124,8 @@ def quantise(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def to_depth(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if pixels.dtype == dtype:
         return pixels
+    if pixels.dtype.kind == "f":
+        pixels = pixels.clip(0, 1)
     return quantise(pixels * np.float32(full_scale(dtype) / full_scale(pixels.dtype)), dtype)
 
 

@@ -16,7 +16,10 @@ BAND_FORMATS = {"uint8": "uchar", "uint16": "ushort", "float32": "float"}
 
 
 def load(kind: str, data: Data | bytearray, fail_on: str = "error", **options: Any) -> pyvips.Image:
-    """Open `data` with one named loader, so that libvips never guesses. Only the header is read."""
+    """Open `data` with one named loader, so that libvips never guesses. Only the header is read.
+
+    libvips does not hold on to `data`: the caller must, until the pixels have been taken.
+    """
     source = pyvips.Source.new_from_memory(data)
     return pyvips.Operation.call(
         f"{kind}load_source", source, access="sequential", fail_on=fail_on, **options

@@ -14,7 +14,7 @@ import numpy as np
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.images import exif
 from upscale_cli.images.fit import fit
-from upscale_cli.images.formats import AVIF, BMP, TIFF, WRITTEN, Format
+from upscale_cli.images.formats import AVIF, BMP, JPEG, TIFF, WRITTEN, Format
 from upscale_cli.images.limits import Limits, Size, TooLarge
 from upscale_cli.images.metadata import resized, stripped
 from upscale_cli.images.picture import Encoding, Frame, Metadata, Page, Picture, Unreadable
@@ -58,6 +58,8 @@ class Output:
             limits.check_output(sizes)
         except TooLarge as error:
             raise TooLarge(f"{picture.name}: {error}") from error
+        if picture.format == "JPEG" and format == JPEG and not picture.lossy:
+            self._note("it is a lossless JPEG, and the result is an ordinary one; PNG would stay lossless")
         if picture.animated and format == TIFF:
             self._note("TIFF holds no timing; the frames become pages")
         if picture.animated and format == AVIF:

@@ -23,7 +23,9 @@ from upscale_cli.images.picture import (
     Picture,
     colour_of,
     fill_16_bits,
+    full_scale,
     grey_as_rgb,
+    quantise,
     upright,
 )
 
@@ -55,13 +57,20 @@ def read(data: Data, limits: Limits) -> Picture:
     metadata = Metadata(
         icc=vips.field(image, "icc-profile-data"), cicp=cicp_of(file), xmp=vips.field(image, "xmp-data")
     )
-    # libheif has turned the pixels as the container says, which overrules EXIF.
-    metadata = turned(replace(exif.attach(metadata, vips.field(image, "exif-data"), notes), orientation=1))
+    # libheif turns the pixels as the container says, which overrules EXIF.
+    metadata = replace(exif.attach(metadata, vips.field(image, "exif-data"), notes), orientation=1)
+    is_turned = heif.properties(file, b"irot") or heif.properties(file, b"imir")
+    metadata = turned(metadata) if is_turned else replace(turned(metadata), xmp=metadata.xmp)
     bits = image.get("bits-per-sample")
 
     def frames() -> Iterator[Frame]:
         pixels = fill_16_bits(vips.to_array(vips.load("heif", data, unlimited=True)), bits)
-        pixels = np.take(pixels, range(0, pixels.shape[2], 3), axis=2) if grey else pixels
+        if grey:
+            pixels = _one_channel(pixels)
+            if not heif.grey_is_full_range(file):  # libheif expands only colour
+                step = np.float32(256 ** (pixels.itemsize - 1))
+                level = (pixels[..., 0] / step - 16) / 219
+                pixels[..., 0] = quantise(level * full_scale(pixels.dtype), pixels.dtype)
         yield Frame(pixels, colour_of(pixels), metadata, bits=bits if bits > 8 else None)
 
     points = heif.code_points(file)
@@ -69,10 +78,29 @@ def read(data: Data, limits: Limits) -> Picture:
     return Picture("AVIF", [(image.width, image.height)], frames, lossy, notes=notes)
 
 
+def _one_channel(pixels: np.ndarray) -> np.ndarray:
+    """Grey, and alpha if there is any, from grey stored as RGB."""
+    return np.take(pixels, range(0, pixels.shape[2], 3), axis=2)
+
+
+def _tracks_only(data: Data) -> bytearray:
+    """The file without its still cover picture, whose flaws would make libavif refuse sound tracks."""
+    copy, at = bytearray(data), 0
+    for name, body in boxes.walk(memoryview(data)):
+        if name == b"ftyp":
+            copy[8 : 8 + len(body)] = b"avis" + bytes(body[4:]).replace(b"avif", b"avis")
+        elif name == b"meta":
+            copy[at + 4 : at + 8] = b"free"
+        elif name == b"mdat":
+            break
+        at += 8 + len(body)
+    return copy
+
+
 def _read_sequence(data: Data, grey: bool) -> Picture:
     from upscale_cli.images.codecs import pillow
 
-    file, image = memoryview(data), pillow.open_as("AVIF", data)
+    file, image = memoryview(data), pillow.open_as("AVIF", _tracks_only(data))
     notes = []
     if any(coding[2] & 0x40 for coding in heif.properties(file, b"av1C")):
         notes.append("an animated AVIF is decoded at 8 bits")
@@ -85,7 +113,7 @@ def _read_sequence(data: Data, grey: bool) -> Picture:
         for index in range(count):
             image.seek(index)
             pixels = pillow.to_array(image)
-            pixels = np.take(pixels, range(0, pixels.shape[2], 3), axis=2) if grey else pixels
+            pixels = _one_channel(pixels) if grey else pixels
             yield Frame(pixels, colour_of(pixels), metadata, image.info["duration"])
 
     sizes = [upright(image.size, metadata.orientation)] * count

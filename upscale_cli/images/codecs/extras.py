@@ -24,11 +24,12 @@ from upscale_cli.images.picture import (
 )
 
 ASPECTS = {1: (1, 1), 2: (12, 10), 3: (4, 3), 4: (3, 2), 5: (16, 9), 6: (5, 4), 7: (2, 1)}
-JXL_TYPES = {"I;16": np.uint16, "F": np.float32, "F;16": np.float32}
+JXL_TYPES = {1: np.uint8, 2: np.uint16, 4: np.float32}  # by bytes a sample
 
 
 def heic(data: Data, limits: Limits) -> Picture:
     library = import_extra("pillow_heif", "heic", "reading HEIC")
+    list(boxes.walk(memoryview(data)))  # libheif would skip metadata that is cut off
     file = library.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
     info, notes = file.info, []
     if len(file) > 1 or info.get("aux") or info.get("depth_images"):
@@ -58,7 +59,7 @@ def jxl(data: Data, limits: Limits) -> Picture:
     library = import_extra("pillow_jxl", "jxl", "reading JPEG XL")
     stream = memoryview(data)
     found = dict(reversed(list(boxes.walk(stream)))) if data[0] == 0 else {b"jxlc": stream}
-    size, lossy = _jxl_header(found.get(b"jxlc") or found[b"jxlp"][4:])
+    size, bits, lossy = _jxl_header(found.get(b"jxlc") or found[b"jxlp"][4:])
     notes: list[str] = []
 
     def frames() -> Iterator[Frame]:
@@ -66,9 +67,10 @@ def jxl(data: Data, limits: Limits) -> Picture:
         if is_jpeg:  # the original file, rebuilt
             yield from jpeg.read(bytes(decoded), limits).frames()
             return
-        pixels = np.frombuffer(decoded, JXL_TYPES.get(info.mode, np.uint8)).reshape(
-            info.height, info.width, -1
-        )
+        depth = len(decoded) // (info.height * info.width * (info.num_channels + info.has_alpha_channel))
+        pixels = np.frombuffer(decoded, JXL_TYPES[depth]).reshape(info.height, info.width, -1)
+        if bits > 8 * depth:
+            notes.append(f"the JPEG XL decoder gives 8 of its {bits} bits")
         blocks = {bytes(box.box_type): bytes(box.data) for box in contents}
         block = blocks.get(b"Exif", b"")
         metadata = Metadata(icc=bytes(profile) or None, xmp=blocks.get(b"xml "))
@@ -78,8 +80,8 @@ def jxl(data: Data, limits: Limits) -> Picture:
     return Picture("JPEG XL", [size], frames, lossy or b"jbrd" in found, notes=notes)
 
 
-def _jxl_header(stream: memoryview) -> tuple[Size, bool]:
-    """The upright size, and whether the file is lossy. The plugin tells nothing until it has decoded."""
+def _jxl_header(stream: memoryview) -> tuple[Size, int, bool]:
+    """Upright size, depth, and whether it is lossy. The plugin tells nothing until it has decoded."""
     rest = int.from_bytes(stream[2:66], "little")
 
     def take(count: int) -> int:
@@ -98,7 +100,7 @@ def _jxl_header(stream: memoryview) -> tuple[Size, bool]:
 
     stored, orientation = size(), 1
     if take(1):  # all else has its default
-        return stored, True
+        return stored, 8, True
     if take(1):
         orientation = take(3) + 1
         if take(1):
@@ -110,6 +112,5 @@ def _jxl_header(stream: memoryview) -> tuple[Size, bool]:
     floats, choice = take(1), take(2)
     bits = take(6) + 1 if choice == 3 else ((32, 16, 24) if floats else (8, 10, 12))[choice]
     take(4 * floats + 1)
-    extra_channels = take(2)
-    del bits
-    return upright(stored, orientation), not extra_channels and bool(take(1))
+    # The flag for lossy coding comes after any extra channels; without it, assume lossless.
+    return upright(stored, orientation), bits, not take(2) and bool(take(1))

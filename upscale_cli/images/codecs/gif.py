@@ -133,8 +133,10 @@ def _frame(
 ) -> bytes:
     """Only what differs from the frame on the screen: that is smaller, and still parts do not flicker."""
     left = top = 0
-    if shown is not None and not clear:
+    if shown is not None:
         changed = colours != shown
+        colours = colours * changed
+    if shown is not None and not clear:
         rows, columns = (np.flatnonzero(changed.any(axis=axis)).tolist() or [0] for axis in (1, 0))
         top, left = rows[0], columns[0]
         colours = colours[top : rows[-1] + 1, left : columns[-1] + 1]

@@ -39,6 +39,15 @@ def code_points(file: memoryview) -> tuple[int, int, int, int] | None:
     return struct.unpack_from(">4x3HB", found[0]) if found else None
 
 
+def grey_is_full_range(file: memoryview) -> bool:
+    if points := code_points(file):
+        return bool(points[3] & 0x80)
+    # Else AV1's sequence header says, which for grey ends: that flag, film grain's, a 1, and zeros.
+    units = dict(_items(file))[_primary(find(file, b"meta"))].removeprefix(b"\x12\0")
+    header = int.from_bytes(units[2 : 2 + units[1]]) if units[0] == 0x0A else 0
+    return not header or bool(header & (header & -header) << 2)
+
+
 def _items(file: memoryview) -> Iterator[tuple[int, bytes]]:
     cursor = Cursor(find(file, b"meta", b"iloc"))
     version, _, sizes = cursor.take(1), cursor.take(3), cursor.take(2)

@@ -1,5 +1,6 @@
 """JPEG. libvips codes the pixels, a stripe at a time; the segments around them are ours."""
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,10 +24,13 @@ from upscale_cli.images.picture import (
 )
 
 QUALITY = 95
-APP0, APP1, APP2, APP13, APP14, COMMENT, SCAN, BASELINE = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA, 0xC0
+APP0, APP1, APP2, APP11, APP13, APP14, COMMENT, SCAN = 0xE0, 0xE1, 0xE2, 0xEB, 0xED, 0xEE, 0xFE, 0xDA
+SEQUENTIAL, LOSSLESS = (0xC0, 0xC1), (0xC3, 0xCB)
+PADDING = re.compile("extraneous bytes before marker 0x(d9|da|c4)")  # libjpeg has no codes to tell it by
 FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 JFIF, ICC, PHOTOSHOP = b"JFIF\0", b"ICC_PROFILE\0", b"Photoshop 3.0\0"
 XMP, EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
+MOTION = re.compile(rb"Camera:(MotionPhoto|MicroVideo)(=.|>)1")
 ROOM = 65533  # bytes in a segment
 # Restart markers count to eight and start again. With one after every row of blocks, stripes
 # of a multiple of 64 rows can be coded on their own and joined by the eighth.
@@ -57,18 +61,24 @@ def read(data: Data, limits: Limits) -> Picture:
 
     marker, header = next(((kind, body) for kind, body, _ in segments if kind in FRAME_MARKERS), (0, b""))
     bits, height, width, channels = struct.unpack_from(">BHHB", header)
-    if bits != 8 or marker % 4 == 3 or channels not in (1, 3, 4):
-        variant = "lossless" if marker % 4 == 3 else f"{bits}-bit" if bits != 8 else f"{channels}-channel"
-        raise Unreadable(f"{variant} JPEG is not supported")
-    notes = []
-    if find(APP2, b"MPF\0"):
-        notes.append("only its main picture is kept, not the gain map, preview or other views stored with it")
-    if find(APP1, EXTENDED_XMP):
-        notes.append("the extended part of its XMP was left out")
+    if bits != 8 or channels not in (1, 3, 4):
+        raise Unreadable(f"{bits}-bit, {channels}-channel JPEG is not supported")
+    notes: list[str] = []
+    packet = next(iter(find(APP1, XMP)), None)
+    resources = photoshop.resources(b"".join(find(APP13, PHOTOSHOP)))
+    for present, what in (
+        (find(APP2, b"MPF\0"), "the gain map, preview or other views stored beside its main picture"),
+        (packet and MOTION.search(packet), "the video stored beside its picture"),
+        (find(APP1, EXTENDED_XMP), "the extended part of its XMP"),
+        (find(APP11, b"JP"), "its signed content credentials, which hold only for the original"),
+        (resources.keys() & photoshop.PATHS, "its Photoshop paths"),
+    ):
+        if present:
+            notes.append(f"not kept: {what}")
     metadata = Metadata(
         icc=b"".join(piece[2:] for piece in sorted(find(APP2, ICC), key=lambda piece: piece[:1])) or None,
-        xmp=next(iter(find(APP1, XMP)), None),
-        iptc=photoshop.resources(b"".join(find(APP13, PHOTOSHOP))).get(photoshop.IPTC),
+        xmp=packet,
+        iptc=resources.get(photoshop.IPTC),
         text=tuple(("Comment", _text(comment)) for comment in find(COMMENT)),
     )
     with suppress(IndexError, struct.error):
@@ -82,13 +92,34 @@ def read(data: Data, limits: Limits) -> Picture:
     metadata = exif.attach(metadata, next(iter(find(APP1, exif.PREFIX)), None), notes)
 
     def frames() -> Iterator[Frame]:
-        yield Frame(_decode(data), Colour(channels), metadata)
+        yield Frame(_decode(_bare(segments, marker, data), notes), Colour(channels), metadata)
 
-    return Picture("JPEG", [upright((width, height), metadata.orientation)], frames, lossy=True, notes=notes)
+    sizes = [upright((width, height), metadata.orientation)]
+    return Picture("JPEG", sizes, frames, lossy=marker not in LOSSLESS, notes=notes)
 
 
-def _decode(data: Data) -> np.ndarray:
-    return vips.to_array(vips.load("jpeg", data))
+def _bare(segments: list[tuple[int, bytes, int]], coding: int, data: Data) -> bytes:
+    """The file without the harmless flaws that cameras leave in headers, so that a warning means damage."""
+    pieces = [b"\xff\xd8"]
+    for marker, body, _ in segments:
+        if marker == APP0 and body.startswith(JFIF):
+            pieces.append(_jfif(Metadata()))
+        elif marker == SCAN and coding in SEQUENTIAL:
+            pieces.append(_segment(marker, body[:-3] + b"\0\x3f\0"))
+        elif marker < APP0 or marker == APP14:
+            pieces.append(_segment(marker, body))
+    return b"".join([*pieces, memoryview(data)[segments[-1][2] :]])
+
+
+def _decode(bare: bytes, notes: list[str]) -> np.ndarray:
+    """libjpeg fills a hole in the data with grey and only warns, so its warnings are failures here."""
+    try:
+        return vips.to_array(vips.load("jpeg", bare, fail_on="warning"))
+    except vips.Error as error:
+        if not PADDING.search(vips.cause(error)):
+            raise
+    notes.append("it has stray bytes after its pixel data: usually padding, but look for damage")
+    return vips.to_array(vips.load("jpeg", bare))
 
 
 def _text(comment: bytes) -> str:
@@ -100,6 +131,11 @@ def _text(comment: bytes) -> str:
 
 def _segment(marker: int, body: bytes) -> bytes:
     return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
+
+
+def _jfif(metadata: Metadata) -> bytes:
+    dots = (min(max(1, round(value)), 0xFFFF) for value in metadata.density or metadata.aspect or (1, 1))
+    return _segment(APP0, JFIF + struct.pack(">BBBHH2x", 1, 2, bool(metadata.density), *dots))
 
 
 def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes | memoryview]:
@@ -130,10 +166,7 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes | memory
 def _metadata_segments(page: Page, encoding: Encoding) -> Iterator[bytes]:
     metadata = page.metadata
     if page.frame.colour is not Colour.CMYK:  # JFIF promises grey or YCbCr
-        across, down = (
-            min(max(1, round(value)), 0xFFFF) for value in metadata.density or metadata.aspect or (1, 1)
-        )
-        yield _segment(APP0, JFIF + struct.pack(">BBBHH2x", 1, 2, bool(metadata.density), across, down))
+        yield _jfif(metadata)
     elif metadata.density and not exif.has_density(metadata.exif):
         metadata = replace(metadata, exif=exif.with_density(metadata.exif, metadata.density))
     comments = [value if key == "Comment" else f"{key}: {value}" for key, value in metadata.text]

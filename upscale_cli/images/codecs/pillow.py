@@ -17,7 +17,7 @@ def open_as(format: str, data: Data | bytearray) -> Image.Image:
     try:
         return Image.open(io.BytesIO(data), formats=[format])
     except Image.UnidentifiedImageError as error:
-        raise Unreadable("it is damaged, or a variant of its format that cannot be decoded") from error
+        raise Unreadable(f"damaged {format}, or a variant of it that cannot be decoded") from error
     except NotImplementedError as error:
         raise Unreadable(f"this variant of {format} is not supported: {error}") from error
 

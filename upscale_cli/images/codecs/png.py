@@ -79,6 +79,8 @@ def read(data: Data, limits: Limits) -> Picture:
     notes: list[str] = []
     chunks = _chunks(data, notes)
     name, header = next(chunks)
+    if name == b"CgBI":
+        raise Unreadable("Apple's CgBI variant of PNG is not supported")
     width, height, depth, kind = struct.unpack_from(">IIBB", header)
     if name != b"IHDR" or len(header) != 13 or depth not in DEPTHS.get(kind, ()):
         raise Unreadable("damaged PNG: invalid header")

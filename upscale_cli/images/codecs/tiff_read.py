@@ -97,6 +97,8 @@ def read(data: Data, limits: Limits) -> Picture:
         at = structure.follow(link)
     if any(_is_raw(structure, directory) for directory in directories.values()):
         raise Unreadable(RAW_CAUSE)
+    if structure.cut_short:
+        raise Unreadable("truncated TIFF")
     pages = [page for page in directories.values() if not page.get(Tag.SUBFILE_TYPE) & (REDUCED | MASK)]
     notes = []
     if not pages and len(directories) == 1:
