@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -63,31 +62,19 @@ def read(source: Path | bytes, limits: Limits = DEFAULT_LIMITS, *, name: str | N
     return replace(picture, frames=frames, name=name)
 
 
-def identify(path: Path) -> str:
-    """What `read(path).format` would be, from the first bytes alone."""
-    with _opened(path, str(path)) as file:
-        return _identify(file.read(HEAD), str(path), path.suffix)
-
-
-@contextmanager
-def _opened(path: Path, name: str) -> Iterator[BinaryIO]:
-    try:
-        with path.open("rb") as file:
-            yield file
-    except OSError as error:
-        raise SrupError(f"{name}: {error.strerror}") from error
-
-
 def _load(source: Path | bytes, name: str) -> tuple[Data, str]:
     if isinstance(source, bytes):
         return source, _identify(source[:HEAD], name, "")
-    with _opened(source, name) as file:
-        head = file.read(HEAD)
-        format = _identify(head, name, source.suffix)
-        status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and status.st_size >= MAPPED_FROM:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), format
-        return head + file.read(), format
+    try:
+        with source.open("rb") as file:
+            head = file.read(HEAD)
+            format = _identify(head, name, source.suffix)
+            status = os.fstat(file.fileno())
+            if stat.S_ISREG(status.st_mode) and status.st_size >= MAPPED_FROM:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), format
+            return head + file.read(), format
+    except OSError as error:
+        raise SrupError(f"{name}: {error.strerror}") from error
 
 
 def _identify(head: bytes, name: str, suffix: str) -> str:

@@ -13,6 +13,7 @@ from upscale_cli.images.picture import full_scale, quantise
 LOBES = 3
 BLOCK = 32  # output rows or columns made by one matrix product
 SPAN = 256  # and about the most input rows that they may cover
+ONE_THREAD = 1 << 18  # multiplications
 FAINT = 1 / 16  # dividing by less alpha than this would amplify the filter's ringing
 
 Block = tuple[int, np.ndarray]  # the first input sample, and weights of shape (outputs, inputs)
@@ -42,7 +43,8 @@ def resample(
             bottom += len(band)
         window = (held[0] if len(held) == 1 else np.concatenate(held))[first - top :]
         held, top = [window], first
-        tall = np.tensordot(weights, window[: last - first], axes=1)
+        tall = np.empty((len(weights), *window.shape[1:]), np.float32)
+        _product(weights, window[: last - first].reshape(last - first, -1), tall.reshape(len(tall), -1))
         done = _columns(tall, across, target[0], _margin(size[0], target[0]) if wrap else 0)
         yield quantise(_unweighted(done, full_scale(dtype)) if alpha else done, dtype)
     for _ in rows:  # the producer may still have an error to raise
@@ -67,6 +69,13 @@ def _blocks(length: int, target: int, wrap: bool) -> Iterator[Block]:
         yield first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+def _product(weights: np.ndarray, samples: np.ndarray, out: np.ndarray) -> None:
+    """In pieces that BLAS runs on this thread: its own threads would wait for the engine's cores."""
+    step = max(16, ONE_THREAD // weights.size)
+    for at in range(0, samples.shape[1], step):
+        np.matmul(weights, samples[:, at : at + step], out=out[:, at : at + step])
+
+
 def _columns(rows: np.ndarray, blocks: list[Block], width: int, margin: int) -> np.ndarray:
     height, _, channels = rows.shape
     planes = rows.transpose(0, 2, 1).reshape(height * channels, -1)
@@ -76,7 +85,9 @@ def _columns(rows: np.ndarray, blocks: list[Block], width: int, margin: int) -> 
     left = 0
     for first, weights in blocks:
         count, span = weights.shape
-        result[:, left : left + count] = planes[:, first + margin : first + margin + span] @ weights.T
+        _product(
+            weights, planes[:, first + margin : first + margin + span].T, result[:, left : left + count].T
+        )
         left += count
     planar = result.reshape(height, channels, width)
     return np.stack([planar[:, channel] for channel in range(channels)], axis=2)

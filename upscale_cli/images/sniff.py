@@ -2,6 +2,7 @@
 
 import re
 import struct
+from pathlib import Path
 
 from upscale_cli.images.formats import RAW_SUFFIXES
 
@@ -49,3 +50,8 @@ def sniff(head: bytes, suffix: str = "") -> str | None:
     elif TGA.match(head) or (suffix == ".tga" and head[1:3] in (b"\0\x02", b"\0\x0a", b"\x01\x02")):
         format = "TGA"
     return RAW if suffix in RAW_SUFFIXES and format in (None, "TIFF") else format
+
+
+def format_of(path: Path) -> str | None:
+    with path.open("rb", buffering=0) as file:
+        return sniff(file.read(HEAD), path.suffix)

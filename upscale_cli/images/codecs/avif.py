@@ -39,6 +39,9 @@ def cicp_of(file: memoryview) -> bytes | None:
     """The code points of the decoded RGB, where they matter."""
     points = heif.code_points(file)
     cicp = bytes([points[0] & 0xFF, points[1] & 0xFF, 0, 1]) if points else None
+    # Here a profile overrules them, but in PNG they would overrule it.
+    if any(body[:4] in (b"prof", b"rICC") for body in heif.properties(file, b"colr")):
+        return cicp if profiles.is_hdr(cicp) else None
     return cicp if cicp and not profiles.is_plain(cicp) else None
 
 

@@ -35,6 +35,7 @@ OLD_JPEG, JPEG, LZMA, ZSTD, WEBP = 6, 7, 34925, 50000, 50001
 VIPS_COMPRESSIONS = (1, 2, 3, 4, 5, JPEG, 8, 32771, 32773, 32809, 32946)
 UNSIGNED, FLOAT = 1, 3
 PREMULTIPLIED, STRAIGHT = 1, 2
+COMBINATION = "this TIFF's combination of depth, channels, layout and compression is not supported"
 REDUCED, MASK = 1, 4  # bits of the subfile type
 
 
@@ -147,6 +148,10 @@ def _check(page: _Directory, file_size: int, notes: list[str]) -> None:
     if bits not in {UNSIGNED: (1, 2, 4, 8, 10, 12, 14, 16), FLOAT: (16, 32, 64)}.get(kind, ()):
         name = {UNSIGNED: "integer", 2: "signed integer", FLOAT: "float"}.get(kind, "complex")
         raise Unreadable(f"TIFF with {bits}-bit {name} samples is not supported")
+    # OpenCV scrambles separate planes, has no LZMA, and gets only plain grey and RGB right.
+    plain = page.photometric in (GREY, RGB) and (page.get(Tag.PLANAR) != 2 or page.get(Tag.SAMPLES) == 1)
+    if page.library == "opencv" and (not plain or compression in (LZMA, ZSTD) or (bits == 8 and page.extras)):
+        raise Unreadable(COMBINATION)
     for tags in ((Tag.STRIP_OFFSETS, Tag.STRIP_LENGTHS), (Tag.TILE_OFFSETS, Tag.TILE_LENGTHS)):
         starts, lengths = (page.fields[tag].values if tag in page.fields else () for tag in tags)
         if any(start + length > file_size for start, length in zip(starts, lengths, strict=False)):
@@ -223,7 +228,7 @@ def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory,
     alpha = [at for at, extra in enumerate(extras) if extra in (PREMULTIPLIED, STRAIGHT)][:1]
     kept = [*range(colour.value), *(colour.value + at for at in alpha)]
     if kept[-1] >= pixels.shape[2] or pixels.itemsize * 8 < bits:
-        raise Unreadable("this TIFF's combination of channels, depth and compression is not supported")
+        raise Unreadable(COMBINATION)
     if len(kept) < pixels.shape[2]:
         pixels = np.take(pixels, kept, axis=2)
     if pixels.dtype == np.float64:

@@ -56,7 +56,7 @@ DESCRIPTIVE = frozenset(
         ifd.GPS,
     )
 )
-# GeoTIFF's tags, then GDAL's value for "no data", with their types.
+# GeoTIFF's tags, then GDAL's metadata and its value for "no data", with their types.
 GEO = {
     Tag.PIXEL_SCALE: ifd.DOUBLE,
     Tag.TIE_POINTS: ifd.DOUBLE,
@@ -64,5 +64,6 @@ GEO = {
     Tag.GEO_KEYS: ifd.SHORT,
     34736: ifd.DOUBLE,
     34737: ifd.ASCII,
+    42112: ifd.ASCII,
     42113: ifd.ASCII,
 }
