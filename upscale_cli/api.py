@@ -1,0 +1,134 @@
+"""srup from Python: `Upscaler` loads a model once and enlarges files, PIL images and NumPy arrays."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from upscale_cli.errors import UsageError
+from upscale_cli.images.limits import Limits
+from upscale_cli.images.picture import Colour, Frame
+from upscale_cli.images.read import read
+from upscale_cli.images.write import WriteOptions
+from upscale_cli.jobs.job import Report, prepare
+from upscale_cli.jobs.lane import Lane, join
+from upscale_cli.jobs.planes import enlarge
+from upscale_cli.jobs.settings import Settings
+from upscale_cli.jobs.sizes import Sizing
+from upscale_cli.jobs.staging import staged
+from upscale_cli.options import DEFAULT_MODEL, EngineOptions, Precision
+
+Pixels = TypeVar("Pixels", np.ndarray, Image.Image)
+StrPath = str | os.PathLike[str]
+
+
+class Upscaler:
+    """A model on a device. Any number of threads may share one.
+
+    `model` is a name from `srup models` or a weight file. The weights of each scale load at its first use.
+    """
+
+    def __init__(
+        self,
+        model: StrPath = DEFAULT_MODEL,
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+        tile: int | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        if precision not in list(Precision):
+            raise UsageError(f"the precision must be one of {', '.join(Precision)}, not '{precision}'")
+        if tile is not None and tile < 8:
+            raise UsageError(f"a tile must be at least 8 pixels, not {tile}")
+        self._lane = Lane(EngineOptions(os.fspath(model), device, Precision(precision), tile))
+        self._limits = limits or Limits()
+
+    def upscale(
+        self,
+        image: Pixels,
+        scale: float | None = None,
+        *,
+        width: int | None = None,
+        height: int | None = None,
+        wrap: bool = False,
+        tta: bool = False,
+        raw_channels: bool = False,
+    ) -> Pixels:
+        """A larger array of the same type and channels, or a larger, upright PIL image.
+
+        An array is (H, W), or (H, W, C) for grey, grey and alpha, RGB or RGBA, of uint8, uint16 or float32
+        with white at 1. Give a scale, or a width, a height or both: a box to fit.
+        """
+        settings = Settings(Sizing(scale, width, height), wrap=wrap, tta=tta, raw_channels=raw_channels)
+        if isinstance(image, np.ndarray):
+            return self._array(image, settings)
+        if isinstance(image, Image.Image):
+            return self._image(image, settings)
+        raise UsageError(f"expected an array or a PIL image, not {type(image).__name__}; see upscale_file")
+
+    def upscale_file(
+        self,
+        source: StrPath,
+        target: StrPath | None = None,
+        scale: float | None = None,
+        *,
+        width: int | None = None,
+        height: int | None = None,
+        wrap: bool = False,
+        tta: bool = False,
+        raw_channels: bool = False,
+        quality: int | None = None,
+        strip: bool = False,
+        dpi: float | None = None,
+        overwrite: bool = False,
+    ) -> tuple[Path, Report]:
+        """Do what `srup upscale` does, and return the result's path and a report.
+
+        `target` is a file, whose extension chooses the format, or a folder; by default the source's.
+        """
+        sizing, writing = Sizing(scale, width, height), WriteOptions(quality, strip, dpi)
+        settings = Settings(sizing, wrap, tta, raw_channels, None, writing, self._limits)
+        picture = read(Path(source), self._limits)
+        job, path = prepare(picture, Path(source), Path(target) if target else None, settings, self._lane)
+        with staged(path, overwrite=overwrite) as file:
+            return path, job.write(file)
+
+    def _array(self, array: np.ndarray, settings: Settings, colour: Colour | None = None) -> np.ndarray:
+        pixels = array[..., None] if array.ndim == 2 else array
+        if pixels.ndim != 3 or not pixels.size or pixels.shape[2] > 4:
+            raise UsageError(f"an array must be (H, W) or (H, W, 1 to 4 channels), not {array.shape}")
+        if pixels.dtype not in (np.uint8, np.uint16, np.float32):
+            raise UsageError(f"an array must be uint8, uint16 or float32, not {array.dtype}")
+        frame = Frame(pixels, colour or (Colour.GREY if pixels.shape[2] < 3 else Colour.RGB))
+        route = settings.sizing.route(frame.size, self._lane.engine.scales)
+        self._limits.check_input([frame.size])
+        self._limits.check_output([route.target])
+        result = join(enlarge(frame, route, self._lane, settings), (*route.target[::-1], pixels.shape[2]))
+        return result[..., 0] if array.ndim == 2 else result
+
+    def _image(self, image: Image.Image, settings: Settings) -> Image.Image:
+        if image.mode in ("I", "LAB"):
+            raise UsageError(
+                f"cannot enlarge a PIL image of mode {image.mode}; convert it, or use upscale_file"
+            )
+        self._limits.check_input([image.size])
+        image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I;16"):
+            pixels = np.asarray(image).astype(np.uint16)
+        else:
+            if image.mode not in ("F", "CMYK"):
+                base = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+                image = image.convert(base + "A" * image.has_transparency_data)
+            pixels = np.asarray(image)
+        if image.mode == "CMYK":
+            inks = self._array(pixels, settings, Colour.CMYK)
+            result = Image.frombytes("CMYK", inks.shape[1::-1], inks.tobytes())
+        else:
+            result = Image.fromarray(self._array(pixels, settings))
+        result.info = {key: image.info[key] for key in ("icc_profile", "exif", "xmp") if key in image.info}
+        if "dpi" in image.info:
+            result.info["dpi"] = tuple(float(dpi) * result.width / image.width for dpi in image.info["dpi"])
+        return result

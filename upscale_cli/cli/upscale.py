@@ -1,0 +1,151 @@
+"""`srup upscale`: one picture."""
+
+import os
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+
+from typer import Argument, Option
+
+from upscale_cli.cli import flags
+from upscale_cli.cli.console import note, progress_bar, say, say_json
+from upscale_cli.cli.picture_flags import with_picture_flags
+from upscale_cli.errors import UsageError
+from upscale_cli.images.formats import default_format, format_named
+from upscale_cli.options import EngineOptions
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from upscale_cli.images.picture import Frame
+    from upscale_cli.jobs.job import Job, Report, Tap
+    from upscale_cli.jobs.planes import Bands
+    from upscale_cli.jobs.settings import Settings
+
+
+@with_picture_flags
+def command(
+    engine: EngineOptions,
+    settings: "Settings",
+    source: Annotated[str, Argument(metavar="IN", help="A picture, or - for stdin.")],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", help="A file, a folder, or - for stdout. Default: IN_x4 beside IN."),
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
+    reference: Annotated[
+        Path | None, Option(help="The true large picture: print PSNR and SSIM against it.")
+    ] = None,
+    compare: Annotated[
+        Path | None, Option(help="Also write a sheet of detailed crops, bicubic beside the result.")
+    ] = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Enlarge one picture."""
+    from upscale_cli.images.read import read
+    from upscale_cli.jobs.compare import CROP, Crops, write_sheet
+    from upscale_cli.jobs.job import Job, prepare
+    from upscale_cli.jobs.lane import Lane
+    from upscale_cli.jobs.staging import clear_leftovers, staged
+
+    piped = (output or source) == "-"
+    if piped and as_json:
+        raise UsageError("--json and the picture cannot share stdout; name a file with -o")
+    if piped and sys.stdout.isatty():
+        raise UsageError("will not write a picture to the terminal; name a file with -o")
+    if output and output.endswith(("/", os.sep)) and not os.path.isdir(output):
+        raise UsageError(f"{output}: no such folder")
+
+    lane = Lane(engine)
+    picture = read(sys.stdin.buffer.read() if source == "-" else Path(source), settings.limits)
+    if piped:
+        job, target = Job(picture, settings.format or default_format(picture.format), settings, lane), None
+    else:
+        named = Path("stdin" if source == "-" else source)
+        job, target = prepare(picture, named, Path(output) if output else None, settings, lane)
+    truth = _truth(reference, job, settings) if reference else None
+    if compare and os.path.realpath(compare) in (os.path.realpath(source), os.path.realpath(target or "-")):
+        raise UsageError("--compare needs a file of its own")
+
+    with ExitStack() as stack:
+
+        def create(path: Path) -> BinaryIO:
+            clear_leftovers(path.parent)
+            return stack.enter_context(staged(path, overwrite=overwrite))
+
+        file = create(target) if target else sys.stdout.buffer
+        sheet = (create(compare), format_named(compare.suffix)) if compare else None
+        whole, crops = Crops(job.routes[0].target), Crops(job.routes[0].target, CROP)
+        taps: list[Tap] = [tap for tap, wanted in ((whole, reference), (crops, compare)) if wanted]
+        if sys.stderr.isatty() and not quiet:
+            taps.append(_progress(job, stack))
+        report = job.write(file, taps)
+        if sheet:
+            write_sheet(*sheet, crops, report.model)
+        scores = {} if truth is None else _scores(whole.pictures()[0], truth, report)
+
+    tell_notes(picture.name, report)
+    if report.hint and not quiet:
+        note(report.hint)
+    if as_json:
+        say_json({"input": source, "output": target, **report_row(report), **scores})
+    elif not quiet:
+        (note if piped else say)(f"{target or 'stdout'}: {_describe(report, scores)}")
+
+
+def tell_notes(name: str, report: "Report") -> None:
+    for text in report.notes:
+        note(f"{name}: {text}")
+
+
+def report_row(report: "Report") -> dict[str, Any]:
+    return {key: value for key, value in asdict(report).items() if key != "hint"}
+
+
+def _describe(report: "Report", scores: dict[str, float]) -> str:
+    how = " ".join([report.model, *(f"×{scale}" for scale in report.passes)])
+    parts = [
+        f"{report.input_width}×{report.input_height} to {report.width}×{report.height}",
+        f"{report.frames} frames" if report.frames > 1 else "",
+        f"{how} on {report.device}" + (f" in {report.precision}" if report.precision else ""),
+        f"{report.seconds:.2f} s",
+        "PSNR {psnr:.2f} dB, SSIM {ssim:.4f}".format(**scores) if scores else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _progress(job: "Job", stack: ExitStack) -> "Tap":
+    bar = stack.enter_context(progress_bar())
+    task = bar.add_task("enlarging", total=sum(route.target[1] for route in job.routes))
+
+    def advance(_: "Frame", bands: "Bands") -> "Bands":
+        for band in bands:
+            bar.advance(task, len(band))
+            yield band
+
+    return advance
+
+
+def _truth(path: Path, job: "Job", settings: "Settings") -> "np.ndarray":
+    """The reference at the result's size. As in the papers, its sides are cut to a multiple of the scale."""
+    from upscale_cli.images.read import read
+    from upscale_cli.jobs.compare import visible
+
+    picture, route = read(path, settings.limits), job.routes[0]
+    if not all(
+        0 <= has - needs < route.factor for has, needs in zip(picture.size, route.target, strict=True)
+    ):
+        raise UsageError(
+            "{} is {}×{}, but the result will be {}×{}".format(path, *picture.size, *route.target)
+        )
+    return visible(next(picture.frames()))[: route.target[1], : route.target[0]]
+
+
+def _scores(result: "np.ndarray", truth: "np.ndarray", report: "Report") -> dict[str, float]:
+    from upscale_cli.quality.metrics import psnr, ssim
+
+    shave = round(report.scale)
+    return {"psnr": psnr(result, truth, shave), "ssim": ssim(result, truth, shave)}

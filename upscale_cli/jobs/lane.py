@@ -1,0 +1,138 @@
+"""One device, and the one thread that feeds it.
+
+Any number of threads decode and encode, but only this one calls the engine. So a CPU runs a single team of
+compute threads, torch is imported while the first picture is decoded, and the device works a few bands
+ahead of whoever reads them.
+"""
+
+import math
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from upscale_cli.engine.loader import Engine
+from upscale_cli.errors import SrupError
+from upscale_cli.options import EngineOptions
+
+if TYPE_CHECKING:
+    from upscale_cli.engine.upscaler import Upscaler
+
+AHEAD = 2  # bands made and not yet read, for each picture
+SMALL = 512 * 512  # pixels of a result; up to here, pictures gain by sharing a call
+
+
+class Unloadable(SrupError):
+    """The model or the device is at fault and not the picture, so a batch stops."""
+
+
+@dataclass(frozen=True)
+class Passes:
+    """What the engine is to do to a plane."""
+
+    engine: Engine
+    scales: tuple[int, ...]
+    wrap: bool = False
+    tta: bool = False
+
+
+class Lane:
+    def __init__(self, options: EngineOptions) -> None:
+        self.engine = Engine(options)
+        # For planes that hold data, in which a denoiser would take detail for noise.
+        self.faithful = Engine(replace(options, model="swift")) if self.engine.denoises else self.engine
+        self._thread = ThreadPoolExecutor(1, "srup-device")
+        self._lock = threading.Lock()
+        self._waiting: dict[tuple, list[tuple[np.ndarray, Future[np.ndarray]]]] = defaultdict(list)
+        self._loading: dict[tuple[Engine, int], Future[Upscaler]] = {}
+
+    def load(self, engine: Engine, scale: int) -> "Future[Upscaler]":
+        """Start loading, unless that has begun already."""
+        with self._lock:
+            if (engine, scale) not in self._loading:
+                self._loading[engine, scale] = self._thread.submit(_load, engine, scale)
+            return self._loading[engine, scale]
+
+    def bands(self, pixels: np.ndarray, passes: Passes) -> Iterator[np.ndarray]:
+        """The enlarged rows of an (H, W, 1 or 3) picture.
+
+        A small picture waits until its own rows or another's are read, and all equal ones then go together.
+        """
+        height, width, _ = pixels.shape
+        if height * width * math.prod(passes.scales) ** 2 > SMALL:
+            return self._streamed(pixels, passes)
+        result: Future[np.ndarray] = Future()
+        with self._lock:
+            self._waiting[passes, pixels.shape, pixels.dtype].append((pixels, result))
+        return self._gathered(result)
+
+    def _streamed(self, pixels: np.ndarray, passes: Passes) -> Iterator[np.ndarray]:
+        for scale in passes.scales[:-1]:
+            height, width, channels = pixels.shape
+            pixels = join(self._ahead(pixels, passes, scale), (height * scale, width * scale, channels))
+        yield from self._ahead(pixels, passes, passes.scales[-1])
+
+    def _ahead(self, pixels: np.ndarray, passes: Passes, scale: int) -> Iterator[np.ndarray]:
+        bands = self.load(passes.engine, scale).result().bands(pixels, wrap=passes.wrap, tta=passes.tta)
+
+        def ask() -> "Future[np.ndarray | None]":
+            return self._thread.submit(lambda: next(bands, None))
+
+        coming = deque(ask() for _ in range(AHEAD))
+        try:
+            while (band := coming.popleft().result()) is not None:
+                coming.append(ask())
+                yield band
+        finally:
+            for future in coming:
+                future.cancel()
+
+    def _gathered(self, result: "Future[np.ndarray]") -> Iterator[np.ndarray]:
+        if not result.done():
+            self._thread.submit(self._run_waiting)
+        yield result.result()
+
+    def _run_waiting(self) -> None:
+        with self._lock:
+            groups, self._waiting = self._waiting, defaultdict(list)
+        for (passes, *_), group in groups.items():
+            self._run_together(passes, group)
+
+    def _run_together(self, passes: Passes, group: "list[tuple[np.ndarray, Future[np.ndarray]]]") -> None:
+        try:
+            stack = np.stack([pixels for pixels, _ in group])
+            for scale in passes.scales:
+                stack = _load(passes.engine, scale).upscale_many(stack, wrap=passes.wrap, tta=passes.tta)
+        except Exception as error:
+            if len(group) == 1:
+                group[0][1].set_exception(error)
+            else:  # one picture's fault must not become the others'
+                for member in group:
+                    self._run_together(passes, [member])
+        else:
+            for (_, result), enlarged in zip(group, stack, strict=True):
+                result.set_result(enlarged)
+
+
+def join(bands: Iterator[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Bands as one picture, without ever holding it twice."""
+    top = 0
+    for band in bands:
+        if not top:
+            whole = np.empty(shape, band.dtype)
+        whole[top : top + len(band)] = band
+        top += len(band)
+    return whole
+
+
+def _load(engine: Engine, scale: int) -> "Upscaler":
+    try:
+        return engine.at(scale)
+    except SrupError as error:
+        failure = Unloadable(error)
+        failure.exit_code = error.exit_code
+        raise failure from error
