@@ -1,0 +1,245 @@
+"""Many files on this machine: threads that each take a few from source to result, around shared devices."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from upscale_cli.errors import SrupError, UsageError
+from upscale_cli.images.formats import format_named
+from upscale_cli.images.picture import Frame
+from upscale_cli.images.read import read
+from upscale_cli.jobs.job import Job, cause
+from upscale_cli.jobs.lane import Lane, Unloadable
+from upscale_cli.jobs.plan import Outcome, Status, Task
+from upscale_cli.jobs.planes import Bands
+from upscale_cli.jobs.records import FOLDER, Records, Stamp, Standing, stamp
+from upscale_cli.jobs.settings import Settings
+from upscale_cli.jobs.staging import Occupied, clear_leftovers, staged
+from upscale_cli.options import EngineOptions
+
+GROUP_FILES = 32
+GROUP_BYTES = 256 << 10
+MEMORY_PER_CORE = 256 << 20  # for the pictures in flight; one that needs more than all of it runs alone
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a batch does to each of its files."""
+
+    engine: EngineOptions  # its device may be several, with commas between
+    settings: Settings
+    output: Path
+    overwrite: bool = False
+
+
+class Stopped(Exception):
+    """The batch is ending, and this file is left for the next run."""
+
+
+class Batch:
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self._records = Records(order.output)
+        self._lanes = [Lane(replace(order.engine, device=d.strip())) for d in order.engine.device.split(",")]
+        self._recipe = _recipe(self._lanes[0], order)
+        # A scheduler may grant fewer cores than the machine has.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._threads = cores + len(self._lanes)
+        self._allowance = MEMORY_PER_CORE * max(cores, 2 * len(self._lanes))
+        self._in_flight = 0
+        self._users = dict.fromkeys(self._lanes, 0)
+        self._change = threading.Condition()
+
+    def assess(self, task: Task) -> Outcome:
+        """What a run would do with this task, without doing it."""
+        try:
+            return Outcome(
+                task.source, Status.CURRENT if self._may_replace(task) is None else Status.PLANNED, task.name
+            )
+        except (SrupError, OSError) as error:
+            return _failure(task, error)
+
+    def run(self, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
+        """Outcomes as they come. Closing the generator stops the work and removes what was half done."""
+        groups = grouped(tasks, min(GROUP_FILES, len(tasks) // self._threads))
+        stop = threading.Event()
+        running: set[Future[list[Outcome]]] = set()
+        with ThreadPoolExecutor(self._threads, "srup-file") as pool:
+            try:
+                while True:
+                    for group in islice(groups, 2 * self._threads - len(running)):
+                        running.add(pool.submit(self._run_group, group, stop))
+                    if not running:
+                        return
+                    done, running = wait(running, return_when=FIRST_COMPLETED)
+                    for future in done:
+                        yield from future.result()
+            finally:
+                stop.set()
+
+    def _run_group(self, group: list[Task], stop: threading.Event) -> list[Outcome]:
+        """Small pictures are all started before any is written, so that they reach the device together."""
+        outcomes: list[Outcome] = []
+        started: list[tuple[Task, Callable[[], Outcome]]] = []
+
+        @contextmanager
+        def contained(task: Task) -> Iterator[None]:
+            _check(stop)
+            try:
+                yield
+            except (Stopped, Unloadable):
+                raise
+            except Exception as error:  # whatever one file does to a decoder, the rest go on
+                outcomes.append(_failure(task, error))
+
+        with self._least_used_lane() as lane:
+            for task in group:
+                with contained(task):
+                    if (overwrite := self._may_replace(task)) is None:
+                        outcomes.append(Outcome(task.source, Status.CURRENT, task.name))
+                        continue
+                    job, source = self._open(task, lane)
+                    finish = partial(self._finish, task, job, source, overwrite, stop)
+                    if job.small:
+                        job.start()
+                        started.append((task, finish))
+                    else:
+                        with self._room_for(job.memory):
+                            outcomes.append(finish())
+            for task, later in started:
+                with contained(task):
+                    outcomes.append(later())
+        return outcomes
+
+    def _may_replace(self, task: Task) -> bool | None:
+        """Whether the task may replace a file under its name; None if its result is there already."""
+        standing = self._records.standing(task.name, Path(task.source), self._recipe)
+        if standing is Standing.FINISHED:
+            return None
+        if self.order.overwrite or standing is Standing.STALE:
+            return True
+        if standing is Standing.MISSING:
+            return False
+        why = "was made from another picture" if standing is Standing.ANOTHERS else "is not as srup wrote it"
+        raise Occupied(self.order.output / task.name, f"exists and {why}")
+
+    def _open(self, task: Task, lane: Lane) -> tuple[Job, Stamp]:
+        settings, path = self.order.settings, Path(task.source)
+        # Stamped before it is read: a source that changes in between is then found stale, never current.
+        with path.open("rb") as file:
+            source = stamp(file)
+        picture = read(path, settings.limits)
+        return Job(picture, format_named(os.path.splitext(task.name)[1]), settings, lane), source
+
+    def _finish(self, task: Task, job: Job, source: Stamp, overwrite: bool, stop: threading.Event) -> Outcome:
+        def until_stopped(_: Frame, bands: Bands) -> Bands:
+            for band in bands:
+                _check(stop)
+                yield band
+
+        _check(stop)
+        target = self.order.output / task.name
+        if "/" in task.name:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with staged(target, overwrite=overwrite) as file:
+                report = job.write(file, [until_stopped])
+                result = stamp(file, renamed_next=True)
+                self._records.add(task.name, Path(task.source), source, result, self._recipe)
+        except Occupied:
+            if self._may_replace(task) is not None:
+                raise
+            return Outcome(task.source, Status.CURRENT, task.name)  # another run was quicker
+        return Outcome(task.source, Status.WRITTEN, task.name, report=report)
+
+    @contextmanager
+    def _least_used_lane(self) -> Iterator[Lane]:
+        with self._change:
+            lane = min(self._lanes, key=self._users.__getitem__)
+            self._users[lane] += 1
+        try:
+            yield lane
+        finally:
+            with self._change:
+                self._users[lane] -= 1
+
+    @contextmanager
+    def _room_for(self, memory: int) -> Iterator[None]:
+        with self._change:
+            self._change.wait_for(lambda: not self._in_flight or self._in_flight + memory <= self._allowance)
+            self._in_flight += memory
+        try:
+            yield
+        finally:
+            with self._change:
+                self._in_flight -= memory
+                self._change.notify_all()
+
+
+@contextmanager
+def output_folder(output: Path, tasks: Sequence[Task]) -> Iterator[None]:
+    """Make sure that results can be written, and clear what dead runs left, before the work and after."""
+
+    def clear() -> None:
+        for folder in {os.path.dirname(task.name) for task in tasks} | {""}:
+            clear_leftovers(output / folder)
+
+    clear()
+    try:
+        (output / FOLDER).mkdir(parents=True, exist_ok=True)
+        with suppress(Stopped), staged(output / f"{FOLDER}-trial", overwrite=True):
+            raise Stopped
+    except OSError as error:
+        raise UsageError(f"cannot write to {output}: {error.strerror}") from error
+    yield
+    clear()
+
+
+def grouped(tasks: Sequence[Task], most: int, most_bytes: int = GROUP_BYTES) -> Iterator[list[Task]]:
+    """Runs of up to `most` tasks with small files; a large file goes alone."""
+    group: list[Task] = []
+    size = 0
+    for task in tasks:
+        if group and (len(group) >= most or size + task.size > most_bytes):
+            yield group
+            group, size = [], 0
+        group.append(task)
+        size += task.size
+    if group:
+        yield group
+
+
+def _recipe(lane: Lane, order: Order) -> str:
+    """A digest of all that shapes a result, its format aside, which the name holds.
+
+    The device and the tile size are left out, so that a batch can be resumed on another machine. So are
+    settings at their defaults, so that a setting added later does not make every result stale.
+    """
+    settings = order.settings
+    shaping = {
+        "weights": sorted({lane.engine.fingerprint, lane.faithful.fingerprint}),
+        "precision": None if order.engine.precision == "auto" else str(order.engine.precision),
+        "width": settings.sizing.width,
+        "height": settings.sizing.height,
+        **{key: getattr(settings, key) for key in ("wrap", "tta", "raw_channels")},
+        **vars(settings.writing),
+    }
+    if not (settings.sizing.width or settings.sizing.height):  # no -s and -s 4 ask for the same
+        shaping["scale"] = float(settings.sizing.route((1, 1), lane.engine.scales).factor)
+    return hashlib.sha256(repr(sorted((k, v) for k, v in shaping.items() if v)).encode()).hexdigest()[:32]
+
+
+def _failure(task: Task, error: Exception) -> Outcome:
+    return Outcome(task.source, Status.FAILED, task.name, cause(error, str(Path(task.source))))
+
+
+def _check(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise Stopped

@@ -1,0 +1,83 @@
+"""A batch on a Dask cluster whose workers see the same files under the same paths.
+
+Workers write results and records themselves, and skip what is finished. So a task that Dask runs again after
+a worker's death repeats only what was lost.
+"""
+
+import os
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+from uuid import uuid4
+
+from upscale_cli.errors import SrupError, UsageError, import_extra
+from upscale_cli.jobs.batch import Batch, Order, grouped
+from upscale_cli.jobs.plan import Outcome, Status, Task
+from upscale_cli.jobs.records import FOLDER
+
+CHUNK_FILES = 128
+CHUNK_BYTES = 32 << 20
+QUEUED = 2000  # chunks that the scheduler knows of at a time
+CONNECT_SECONDS = 10
+
+
+def run_on_cluster(address: str, order: Order, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
+    distributed = import_extra("distributed", "cluster", "--cluster")
+    if not address.strip():  # Dask would start a cluster of its own
+        raise UsageError("--cluster takes a scheduler's address, such as tcp://scheduler:8786")
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"no Dask scheduler answers at {address}") from error
+
+    model = order.engine.model
+    engine = replace(order.engine, model=os.path.abspath(model) if os.path.isfile(model) else model)
+    order = replace(order, engine=engine, output=order.output.absolute())
+    here, run = os.getcwd(), uuid4().hex
+    with client:
+        slots = max(1, sum(client.nthreads().values()))
+        chunks = grouped(tasks, min(CHUNK_FILES, len(tasks) // (4 * slots)), CHUNK_BYTES)
+        sent: dict[Any, list[Task]] = {}
+        completed = distributed.as_completed(loop=client.loop)
+
+        def send(chunk: list[Task]) -> None:
+            future = client.submit(_run_chunk, run, order, here, chunk, pure=False)
+            sent[future] = chunk
+            completed.add(future)
+
+        for chunk in islice(chunks, QUEUED):
+            send(chunk)
+        for future in completed:
+            chunk = sent.pop(future)
+            try:
+                outcomes = future.result()
+            except distributed.KilledWorker:
+                if len(chunk) == 1:
+                    yield Outcome(chunk[0].source, Status.FAILED, chunk[0].name, "its workers kept dying")
+                else:  # find the file that kills them, and save the others
+                    for task in chunk:
+                        send([task])
+            except SrupError:
+                raise
+            except Exception as error:
+                raise SrupError(f"the cluster failed: {type(error).__name__}: {error}") from error
+            else:
+                yield from outcomes
+            for chunk in islice(chunks, 1):
+                send(chunk)
+
+
+@lru_cache(maxsize=1)
+def _batch(run: str, order: Order) -> Batch:
+    """A worker loads its model once a run; between runs, the weight file may have changed."""
+    return Batch(order)
+
+
+def _run_chunk(run: str, order: Order, folder: str, chunk: list[Task]) -> list[Outcome]:
+    if not (order.output / FOLDER).is_dir():
+        raise UsageError(f"a worker cannot see {order.output}; --cluster needs a shared file system")
+    given = {task.name: task.source for task in chunk}
+    absolute = [replace(task, source=os.path.join(folder, task.source)) for task in chunk]
+    return [replace(done, source=given[done.name or ""]) for done in _batch(run, order).run(absolute)]
