@@ -1,6 +1,5 @@
 """A Lanczos resample of a stream of bands to an exact size."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -98,6 +97,8 @@ def _wrapped(bands: Iterable[np.ndarray], height: int, margin: int) -> Iterator[
 
     The first of them arrives last, so the picture waits in a temporary file.
     """
+    import tempfile
+
     with tempfile.SpooledTemporaryFile(64 << 20) as spool:
         for band in slices(bands, 1 << 20):
             spool.write(band.tobytes())

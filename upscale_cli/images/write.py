@@ -3,7 +3,6 @@
 import importlib
 import math
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -168,6 +167,8 @@ def _put_header_last(file: IO[bytes], pieces: Iterator[Piece]) -> None:
     """Write all but the last piece, and that one over the start. A pipe's share waits in a temporary file."""
     # Standard output may be a file opened to append, which ignores seeking.
     if not file.seekable() or file.tell() or file is getattr(sys.stdout, "buffer", None):
+        import tempfile
+
         with tempfile.TemporaryFile() as spool:
             _put_header_last(spool, pieces)
             spool.seek(0)
