@@ -1,6 +1,7 @@
 """Other people's super-resolution models: read without running their code, recognised by spandrel."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from upscale_cli.errors import SrupError, import_extra
 
-# Architectures made only of stride-1 convolutions and pointwise steps, whose reach is the sum of their kernels'.
+# Made only of stride-1 convolutions and pointwise steps, so their reach is the sum of their kernels'.
 _CHAINS = ("Compact", "SPAN")
 
 
@@ -41,8 +42,10 @@ class AsRgb(nn.Module):
             x = x.reshape(count * 3, 1, height, width)
         elif channels == 4:
             x = torch.cat([x, torch.ones_like(x[:, :1])], 1)
-        # spandrel promises only batches of one.
-        results = [self.descriptor(picture) for picture in x.split(1)]
+        # Some models, such as SwinIR, make fp32 masks as they run; autocast lets those meet narrower weights.
+        with nullcontext() if x.dtype == torch.float32 else torch.autocast(x.device.type, x.dtype):
+            # spandrel promises only batches of one.
+            results = [self.descriptor(picture).to(x.dtype) for picture in x.split(1)]
         y = torch.cat(results) if len(results) > 1 else results[0]
         return y.reshape(count, 3, *y.shape[2:]) if channels == 1 else y[:, :3]
 
@@ -51,7 +54,8 @@ def load(path: Path) -> Foreign:
     tensors = _read_tensors(path)
     spandrel = import_extra("spandrel", "community", f"{path}, which is not an srup weight file,")
     try:
-        descriptor = spandrel.MAIN_REGISTRY.load(tensors)
+        with warnings.catch_warnings(action="ignore"):
+            descriptor = spandrel.MAIN_REGISTRY.load(tensors)
     except spandrel.UnsupportedModelError as error:
         raise SrupError(f"{path}: neither srup nor spandrel knows this model's architecture") from error
     except Exception as error:  # each architecture fails in its own way on tensors that do not fit
@@ -96,7 +100,7 @@ def _read_tensors(path: Path) -> dict[str, Any]:
 
 
 def _merge_span(model: nn.Module) -> None:
-    """spandrel's SPAN merges its training branches at every call, in the running precision. Do it once, in fp32."""
+    """spandrel's SPAN merges its branches at every call, in the running precision. Do it once, in fp32."""
     for name, layer in list(model.named_modules()):
         if hasattr(layer, "eval_conv"):
             branches: Any = layer

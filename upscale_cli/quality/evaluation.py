@@ -1,0 +1,82 @@
+"""Score upscalers on a data set. Other threads read ahead of the networks and score behind them."""
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from upscale_cli.errors import SrupError
+from upscale_cli.quality.extra_metrics import Metric
+from upscale_cli.quality.layouts import Pair
+from upscale_cli.quality.samples import Sample, load_sample
+
+Upscale = Callable[[np.ndarray], np.ndarray]
+T = TypeVar("T")
+U = TypeVar("U")
+
+_AHEAD = 2  # pictures waiting at each hand-over, which bounds memory
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One model's result on one picture."""
+
+    sample: Sample
+    model: str
+    result: np.ndarray
+    seconds: float
+
+
+def evaluate(
+    pairs: Sequence[Pair],
+    scale: int,
+    models: Mapping[str, Upscale],
+    metrics: Mapping[str, Metric],
+    *,
+    jpeg: int | None = None,
+    timed: bool = False,
+) -> Iterator[tuple[Trial, dict[str, float]]]:
+    """Each picture through each model, with its scores. When `timed`, nothing runs beside the networks."""
+
+    def trials(samples: Iterable[Sample]) -> Iterator[Trial]:
+        for index, sample in enumerate(samples):
+            for model, upscale in models.items():
+                if timed and not index:
+                    upscale(sample.small)  # a first call pays for setting up
+                start = time.perf_counter()
+                result = upscale(sample.small)
+                yield Trial(sample, model, result, time.perf_counter() - start)
+
+    def score(trial: Trial) -> tuple[Trial, dict[str, float]]:
+        try:
+            scores = {
+                name: metric(trial.result, trial.sample.truth, scale) for name, metric in metrics.items()
+            }
+        except SrupError as error:
+            raise SrupError(f"{trial.sample.path}: {error}") from error
+        return trial, scores | ({"seconds": trial.seconds} if timed else {})
+
+    each: Callable = map if timed else _overlapped
+    return each(score, trials(each(partial(load_sample, scale=scale, jpeg=jpeg), pairs)))
+
+
+def averaged(scores: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {name: statistics.fmean(picture[name] for picture in scores) for name in scores[0]}
+
+
+def _overlapped(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """`map` on another thread. Unlike `Executor.map`, it does not take all of `items` at once."""
+    pending: deque[Future[U]] = deque()
+    with ThreadPoolExecutor(_AHEAD) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > _AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
