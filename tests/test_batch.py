@@ -160,6 +160,13 @@ def test_misuse_exits_with_2(batch, line):
     assert np.array_equal(get(IN / "a.png"), noise()) and not OUT.exists()
 
 
+def test_an_unreadable_input_is_not_replaced_either(batch):
+    put(IN / "a.jpg")
+    (IN / "a.png").write_text("damaged, but mine")
+    assert batch("in -o in --format png --overwrite") == (2, {})
+    assert (IN / "a.png").read_text() == "damaged, but mine"
+
+
 @pytest.mark.parametrize("parts", [(0, 1, 2), (1, 2, 3)])
 def test_shards_cover_everything_once_even_if_files_arrive_between_them(batch, parts):
     names = [put(IN / f"{index}.png").name for index in range(20)]
@@ -172,7 +179,7 @@ def test_shards_cover_everything_once_even_if_files_arrive_between_them(batch, p
 
 def test_small_pictures_share_calls_on_every_device_and_the_hint_comes_once(batch, monkeypatch):
     calls = tinting_engines(monkeypatch)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    monkeypatch.setattr("upscale_cli.jobs.batch.cores", lambda: 2)
     for seed in range(48):
         put(IN / f"{seed}.jpg", noise(seed=seed))
     assert batch("in -o out -m swift --device cuda:0,cuda:1") == (0, {"written": 48})

@@ -131,6 +131,13 @@ def test_a_terminal_gets_a_bar_with_the_rate():
     os.close(terminal)
 
 
+@pytest.mark.parametrize("address", ["", "bad://127.0.0.1:1", "127.0.0.1"])
+def test_a_malformed_cluster_address(srup, address):
+    pytest.importorskip("distributed")
+    done = srup(*BATCH, "--cluster", address)
+    assert done.code == 2 and "takes an address" in done.err
+
+
 def test_a_cluster_survives_a_killed_worker(srup):
     distributed = pytest.importorskip("distributed")
     Path("in/cut.png").write_bytes(Path("in/0.png").read_bytes()[:9000])

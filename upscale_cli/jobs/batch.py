@@ -22,7 +22,7 @@ from upscale_cli.jobs.planes import Bands
 from upscale_cli.jobs.records import FOLDER, Records, Stamp, Standing, stamp
 from upscale_cli.jobs.settings import Settings
 from upscale_cli.jobs.staging import Occupied, clear_leftovers, staged
-from upscale_cli.options import EngineOptions
+from upscale_cli.options import EngineOptions, cores
 
 GROUP_FILES = 32
 GROUP_BYTES = 256 << 10
@@ -49,10 +49,8 @@ class Batch:
         self._records = Records(order.output)
         self._lanes = [Lane(replace(order.engine, device=d.strip())) for d in order.engine.device.split(",")]
         self._recipe = _recipe(self._lanes[0], order)
-        # A scheduler may grant fewer cores than the machine has.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._threads = cores + len(self._lanes)
-        self._allowance = MEMORY_PER_CORE * max(cores, 2 * len(self._lanes))
+        self._threads = cores() + len(self._lanes)
+        self._allowance = MEMORY_PER_CORE * max(cores(), 2 * len(self._lanes))
         self._in_flight = 0
         self._users = dict.fromkeys(self._lanes, 0)
         self._change = threading.Condition()

@@ -4,14 +4,17 @@ Workers write results and records themselves, and skip what is finished. So a ta
 a worker's death repeats only what was lost.
 """
 
+import logging
 import os
 from collections.abc import Generator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 from uuid import uuid4
 
+from upscale_cli import catalog
 from upscale_cli.errors import SrupError, UsageError, import_extra
 from upscale_cli.jobs.batch import Batch, Order, grouped
 from upscale_cli.jobs.plan import Outcome, Status, Task
@@ -25,16 +28,21 @@ CONNECT_SECONDS = 10
 
 def run_on_cluster(address: str, order: Order, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
     distributed = import_extra("distributed", "cluster", "--cluster")
-    if not address.strip():  # Dask would start a cluster of its own
-        raise UsageError("--cluster takes a scheduler's address, such as tcp://scheduler:8786")
+    # It logs a lost scheduler with a traceback; the same fault reaches us below, through the futures.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+    try:
+        distributed.comm.get_address_host_port(address)
+    except ValueError as error:
+        raise UsageError(f"--cluster takes an address such as tcp://host:8786, not '{address}'") from error
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise UsageError(f"no Dask scheduler answers at {address}") from error
 
     model = order.engine.model
-    engine = replace(order.engine, model=os.path.abspath(model) if os.path.isfile(model) else model)
-    order = replace(order, engine=engine, output=order.output.absolute())
+    if model.lower() not in catalog.PURPOSES and os.path.exists(model):
+        model = os.path.abspath(model)
+    order = replace(order, engine=replace(order.engine, model=model), output=order.output.absolute())
     here, run = os.getcwd(), uuid4().hex
     with client:
         slots = max(1, sum(client.nthreads().values()))
@@ -59,6 +67,8 @@ def run_on_cluster(address: str, order: Order, tasks: Sequence[Task]) -> Generat
                 else:  # find the file that kills them, and save the others
                     for task in chunk:
                         send([task])
+            except CancelledError as error:
+                raise SrupError("lost the scheduler; the same command goes on from here") from error
             except SrupError:
                 raise
             except Exception as error:

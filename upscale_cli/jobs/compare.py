@@ -66,11 +66,18 @@ class Crops:
             steps = (np.abs(np.diff(grey.astype(np.int16), axis=axis)).sum() for axis in (0, 1))
             return float(sum(steps) / grey.size)
 
+        width, height = self.size
         lefts, tops = (
-            range(target % side // 2, target - side + 1, side)
+            [*range(0, target - side, max(1, side // 2)), target - side]
             for target, side in zip(self._target, self.size, strict=True)
         )
-        return sorted(((left, top) for top in tops for left in lefts), key=detail, reverse=True)[:CROPS]
+        chosen: list[tuple[int, int]] = []
+        for left, top in sorted(((left, top) for top in tops for left in lefts), key=detail, reverse=True):
+            if len(chosen) < CROPS and all(
+                abs(left - x) >= width or abs(top - y) >= height for x, y in chosen
+            ):
+                chosen.append((left, top))
+        return chosen
 
 
 def write_sheet(file: BinaryIO, format: Format, crops: Crops, model: str) -> None:

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from upscale_cli.engine.upscaler import BAND_BYTES
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.images.formats import PICTURE_SUFFIXES, Format, default_format, format_named
 from upscale_cli.images.picture import Frame, Picture
 from upscale_cli.images.write import Output
-from upscale_cli.jobs.lane import SMALL, Lane
+from upscale_cli.jobs.lane import AHEAD, SMALL, Lane
 from upscale_cli.jobs.planes import Bands, enlarge, uses_engine
 from upscale_cli.jobs.settings import Settings
 
@@ -68,9 +70,10 @@ class Job:
             width * height * (8 + 8 * (route.native // max(route.passes, default=1)) ** 2)
             for (width, height), route in zip(self.picture.sizes, self.routes, strict=True)
         )
-        if self.format.name in ("PNG", "JPEG", "TIFF"):  # the others' encoders take a result whole
-            return held
-        return held + sum(8 * route.target[0] * route.target[1] for route in self.routes)
+        result = sum(4 * route.target[0] * route.target[1] for route in self.routes)
+        if self.format.name in ("WebP", "AVIF", "GIF"):  # their encoders take a result whole
+            return held + 3 * result
+        return held + min(result, AHEAD * BAND_BYTES)
 
     def start(self) -> Iterator[tuple[Frame, Bands]]:
         """Decode the first frame and queue it for the device, with the model loading meanwhile."""
@@ -89,7 +92,7 @@ class Job:
 
     def write(self, file: BinaryIO, taps: Sequence[Tap] = ()) -> Report:
         def tapped() -> Iterator[tuple[Frame, Bands]]:
-            for frame, bands in self.start():
+            for frame, bands in _one_ahead(self.start()) if len(self.routes) > 1 else self.start():
                 for tap in taps:
                     bands = tap(frame, bands)
                 yield frame, bands
@@ -119,6 +122,16 @@ class Job:
             notes=tuple(notes),
             hint=LOSSY_HINT.format(model=engine.name) if mismatched else None,
         )
+
+
+def _one_ahead(results: Iterator[tuple[Frame, Bands]]) -> Iterator[tuple[Frame, Bands]]:
+    """Decode each frame and begin to enlarge it while the one before is being encoded."""
+    begun = ((frame, chain(iter([next(bands)]), bands)) for frame, bands in results)
+    with ThreadPoolExecutor(1, "srup-frame") as thread:
+        coming = thread.submit(lambda: next(begun, None))
+        while result := coming.result():
+            coming = thread.submit(lambda: next(begun, None))
+            yield result
 
 
 def result_name(source: Path, format: Format, tag: str) -> str:

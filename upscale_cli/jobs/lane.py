@@ -1,7 +1,7 @@
 """One device, and the one thread that feeds it.
 
 Any number of threads decode and encode, but only this one calls the engine. So a CPU runs a single team of
-compute threads, torch is imported while the first picture is decoded, and the device works a few bands
+compute threads, the model loads while the first picture is decoded, and the device works a few bands
 ahead of whoever reads them.
 """
 
@@ -11,16 +11,13 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from upscale_cli.engine.loader import Engine
+from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.errors import SrupError
 from upscale_cli.options import EngineOptions
-
-if TYPE_CHECKING:
-    from upscale_cli.engine.upscaler import Upscaler
 
 AHEAD = 2  # bands made and not yet read, for each picture
 SMALL = 512 * 512  # pixels of a result; up to here, pictures gain by sharing a call
@@ -50,7 +47,7 @@ class Lane:
         self._waiting: dict[tuple, list[tuple[np.ndarray, Future[np.ndarray]]]] = defaultdict(list)
         self._loading: dict[tuple[Engine, int], Future[Upscaler]] = {}
 
-    def load(self, engine: Engine, scale: int) -> "Future[Upscaler]":
+    def load(self, engine: Engine, scale: int) -> Future[Upscaler]:
         """Start loading, unless that has begun already."""
         with self._lock:
             if (engine, scale) not in self._loading:
@@ -79,7 +76,7 @@ class Lane:
     def _ahead(self, pixels: np.ndarray, passes: Passes, scale: int) -> Iterator[np.ndarray]:
         bands = self.load(passes.engine, scale).result().bands(pixels, wrap=passes.wrap, tta=passes.tta)
 
-        def ask() -> "Future[np.ndarray | None]":
+        def ask() -> Future[np.ndarray | None]:
             return self._thread.submit(lambda: next(bands, None))
 
         coming = deque(ask() for _ in range(AHEAD))
@@ -91,7 +88,7 @@ class Lane:
             for future in coming:
                 future.cancel()
 
-    def _gathered(self, result: "Future[np.ndarray]") -> Iterator[np.ndarray]:
+    def _gathered(self, result: Future[np.ndarray]) -> Iterator[np.ndarray]:
         if not result.done():
             self._thread.submit(self._run_waiting)
         yield result.result()
@@ -102,7 +99,7 @@ class Lane:
         for (passes, *_), group in groups.items():
             self._run_together(passes, group)
 
-    def _run_together(self, passes: Passes, group: "list[tuple[np.ndarray, Future[np.ndarray]]]") -> None:
+    def _run_together(self, passes: Passes, group: list[tuple[np.ndarray, Future[np.ndarray]]]) -> None:
         try:
             stack = np.stack([pixels for pixels, _ in group])
             for scale in passes.scales:
@@ -129,7 +126,7 @@ def join(bands: Iterator[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     return whole
 
 
-def _load(engine: Engine, scale: int) -> "Upscaler":
+def _load(engine: Engine, scale: int) -> Upscaler:
     try:
         return engine.at(scale)
     except SrupError as error:

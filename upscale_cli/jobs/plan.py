@@ -72,14 +72,18 @@ def plan(sources: Sequence[Path], output: Path, format: Format | None, tag: str,
     """Every shard names all results, so that no two of them can choose the same name."""
     result = Plan()
     wishes: list[tuple[str, Task]] = []
+    failed: list[str] = []
     for place, found in _Walk(output).over(sources):
         entry = _wish(found, place, format, tag) if isinstance(found, str) else found
         if isinstance(entry, Task):
             wishes.append((place, entry))
-        elif shard.holds(place):
+            continue
+        if entry.status is Status.FAILED:
+            failed.append(entry.source)
+        if shard.holds(place):
             result.left_out.append(entry)
     tasks = list(_without_clashes(wishes))
-    _protect_inputs(tasks, output)
+    _protect_inputs(tasks, failed, output)
     result.pictures = len(tasks)
     result.tasks = sorted((task for task in tasks if shard.holds(task.name)), key=lambda task: task.name)
     return result
@@ -191,7 +195,7 @@ def _without_clashes(wishes: list[tuple[str, Task]]) -> Iterator[Task]:
         yield Task(task.source, name, task.size)
 
 
-def _protect_inputs(tasks: list[Task], output: Path) -> None:
+def _protect_inputs(tasks: list[Task], failed: list[str], output: Path) -> None:
     """Not even --overwrite lets a batch replace an input: a second run would enlarge it again."""
 
     def identity(path: str) -> tuple[int, int] | None:
@@ -201,7 +205,7 @@ def _protect_inputs(tasks: list[Task], output: Path) -> None:
             return None
         return status.st_dev, status.st_ino
 
-    inputs = {identity(task.source) for task in tasks} - {None}
+    inputs = set(map(identity, failed + [task.source for task in tasks])) - {None}
     for task in tasks:
         if identity(target := os.path.join(output, task.name)) in inputs:
             raise UsageError(f"a result would replace the input {target}; use another folder, or --suffix")

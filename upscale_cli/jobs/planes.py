@@ -93,6 +93,7 @@ def _keep_flats(bands: Bands, plane: np.ndarray, scale: int, wrap: bool) -> Band
     Bands must be whole input rows high.
     """
     padded = np.pad(plane[..., 0], 1, mode="wrap" if wrap else "edge")
+    least, most = min(0, plane.min()), max(1, plane.max())
     top = 0
     for band in bands:
         rows = len(band) // scale
@@ -104,7 +105,7 @@ def _keep_flats(bands: Bands, plane: np.ndarray, scale: int, wrap: bool) -> Band
         flat, exact = (each.repeat(scale, axis=1)[:, None] for each in (flat, centre))
         kept = np.where(flat, exact, band.reshape(rows, scale, -1)).reshape(band.shape)
         # Floats leave the engine unclipped, but ringing must not take a mask past its own range.
-        yield kept.clip(min(0, near.min()), max(1, near.max())) if kept.dtype.kind == "f" else kept
+        yield kept.clip(least, most) if kept.dtype.kind == "f" else kept
 
 
 def _interleave(parts: list[tuple[Bands, int]], rows: int) -> Bands:
