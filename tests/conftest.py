@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from upscale_cli.cli.app import run
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -1,5 +1,6 @@
 """What chooses and configures an engine."""
 
+import os
 import re
 from dataclasses import dataclass
 from enum import StrEnum
@@ -30,3 +31,14 @@ def check_device(name: str) -> None:
     """The name's form only: whether the device exists, only torch can say."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
         raise UsageError(f"'{name}' is not a device; choose auto, cpu, cuda, cuda:N or mps")
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def isa_allows(precision: str) -> bool:
+    """ONEDNN_MAX_CPU_ISA, torch's way to hold a CPU to older instructions, binds all of our paths."""
+    limit = os.getenv("ONEDNN_MAX_CPU_ISA", "").upper()
+    return limit not in ("SSE41", "AVX", "AVX2", "AVX512_CORE") and (precision == "int8" or "VNNI" not in limit)

@@ -1,14 +1,9 @@
 """Which device to use, and what it can do natively."""
 
-import os
-
 import torch
 
 from upscale_cli.errors import UsageError
-
-# oneDNN's own switch for leaving instructions unused. Below these it would emulate, which is slower than fp32.
-_WITHOUT_VNNI = {"SSE41", "AVX", "AVX2", "AVX512_CORE"}
-_WITHOUT_BF16 = _WITHOUT_VNNI | {"AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE_VNNI"}
+from upscale_cli.options import Precision, isa_allows
 
 
 def choose_device(name: str) -> torch.device:
@@ -25,16 +20,16 @@ def choose_device(name: str) -> torch.device:
     return torch.device(kind)
 
 
-def _allowed(excluded: set[str]) -> bool:
-    return torch.backends.mkldnn.is_available() and os.getenv("ONEDNN_MAX_CPU_ISA", "").upper() not in excluded
-
-
 def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and _allowed(_WITHOUT_BF16)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and isa_allows("bf16")
 
 
-def has_native_int8(device: torch.device) -> bool:
-    """VNNI. Without it, oneDNN's 8-bit products saturate."""
-    return device.type == "cpu" and torch.cpu._is_vnni_supported() and _allowed(_WITHOUT_VNNI)
+def choose_precision(device: torch.device, asked: Precision, fp16: bool = True, bf16: bool = True) -> str:
+    """`fp16` and `bf16` say what the model is safe in."""
+    if asked is not Precision.AUTO:
+        return asked.value
+    if fp16 and device.type != "cpu":
+        return "fp16"
+    return "bf16" if bf16 and has_native_bf16(device) else "fp32"

@@ -13,10 +13,11 @@ from upscale_cli.atomic import replacing
 from upscale_cli.catalog import FORMAT_VERSION, HEADER_KEY, read_header
 from upscale_cli.errors import SrupError
 from upscale_cli.networks.build import build
+from upscale_cli.networks.chain import INT8_PREFIX, Int8Layer, int8_tensors
 from upscale_cli.networks.network import Network
 
 
-def save(network: Network, path: Path, training: Mapping[str, Any]) -> None:
+def save(network: Network, path: Path, training: Mapping[str, Any], int8: list[Int8Layer] | None = None) -> None:
     """Stores fp16, which halves the file and moves no score."""
     header = {
         "format": FORMAT_VERSION,
@@ -26,6 +27,7 @@ def save(network: Network, path: Path, training: Mapping[str, Any]) -> None:
         "training": dict(training),
     }
     tensors = {name: value.to("cpu", torch.float16).contiguous() for name, value in network.state_dict().items()}
+    tensors |= {name: torch.from_numpy(value) for name, value in int8_tensors(int8 or []).items()}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
 
@@ -36,7 +38,8 @@ def load(path: Path) -> Network:
         raise SrupError(f"{path}: not one of srup's own weight files")
     network = build(header.network, header.scale, header.config)
     try:
-        network.load_state_dict(safetensors.torch.load_file(path))
+        tensors = safetensors.torch.load_file(path)
+        network.load_state_dict({k: v for k, v in tensors.items() if not k.startswith(INT8_PREFIX)})
     except RuntimeError as error:
         raise SrupError(f"{path}: its tensors do not fit the {header.network} that it describes") from error
     return network.eval().requires_grad_(False)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from upscale_cli.networks.chain import Chain
 from upscale_cli.networks.folded import Folded, Ops
 from upscale_cli.networks.network import Network, conv, zeroed
 
@@ -23,6 +24,21 @@ class PhotoConfig(SwiftConfig):
     layers: int = 16
 
 
+class Contrast(nn.Conv2d):
+    """A first layer whose kernels sum to zero, so that the network sees differences and never a level.
+
+    Flat areas of every colour then look alike, no tint can be learned, values outside 0-1 are nothing
+    special, and in int8 all 256 steps go to detail.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(3, channels, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self.weight - self.weight.mean((2, 3), keepdim=True)
+        return F.relu(F.conv2d(F.pad(x, [1] * 4, "replicate"), kernel, self.bias))
+
+
 class NearIdentity(nn.Conv2d):
     """The identity plus a learned kernel, then ReLU: trains like a residual block, runs as one layer."""
 
@@ -32,11 +48,8 @@ class NearIdentity(nn.Conv2d):
         self.identity: Tensor
         self.register_buffer("identity", F.pad(torch.eye(channels)[..., None, None], [1] * 4), False)
 
-    def kernel(self) -> Tensor:
-        return self.weight + self.identity
-
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(F.conv2d(x, self.kernel(), self.bias, padding=1))
+        return F.relu(F.conv2d(x, self.weight + self.identity, self.bias, padding=1))
 
 
 class Swift(Network):
@@ -46,20 +59,18 @@ class Swift(Network):
     def __init__(self, scale: int, config: SwiftConfig) -> None:
         super().__init__()
         self.scale, self.config = scale, config
-        self.head = conv(3, config.channels, 3)
+        self.head = Contrast(config.channels)
         self.body = nn.Sequential(*(NearIdentity(config.channels) for _ in range(config.layers)))
         self.tail = zeroed(conv(config.channels, 3 * scale**2, 3))
 
     def detail(self, x: Tensor) -> Tensor:
-        return self.tail(self.body(F.relu(self.head(x))))
+        return self.tail(self.body(self.head(x)))
 
     def repeated(self) -> list[nn.Module]:
         return [self.body]
 
-    def kernels(self) -> list[tuple[Tensor, Any]]:
-        """Weight and bias of each layer. ReLU follows all but the last."""
-        body = [(layer.kernel(), layer.bias) for layer in self.body if isinstance(layer, NearIdentity)]
-        return [(self.head.weight, self.head.bias), *body, (self.tail.weight, self.tail.bias)]
+    def chain(self) -> Chain:
+        return Chain.of({name: value.cpu().numpy() for name, value in self.state_dict().items()})
 
     def fold(self, ops: Ops) -> Folded:
         return FoldedChain(self, ops)
@@ -71,11 +82,13 @@ class Photo(Swift):
 
 class FoldedChain(Folded):
     def __init__(self, network: Swift, ops: Ops) -> None:
-        *hidden, last = network.kernels()
+        *hidden, last = ((torch.from_numpy(w), torch.from_numpy(b)) for w, b in network.chain().layers)
         self.layers = [*(ops.conv(*kernel, "relu") for kernel in hidden), ops.conv(*last)]
         self.halo, self.width = len(self.layers), 2 * network.config.channels
 
     def __call__(self, x: Tensor, survey: Any = None) -> Tensor:
-        for layer in self.layers:
+        head, *others = self.layers
+        x = head(F.pad(x, [1] * 4, "replicate"))[..., 1:-1, 1:-1]
+        for layer in others:
             x = layer(x)
         return x

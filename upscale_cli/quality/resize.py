@@ -3,12 +3,12 @@
 import cv2
 import numpy as np
 
+from upscale_cli.engine.interpolation import cubic
+
 
 def _taps(scale: int) -> np.ndarray:
-    """Keys' cubic with a = -0.5, stretched by `scale`."""
     count = 4 * scale + scale % 2
-    x = np.abs(np.arange(count) - (count - 1) / 2) / scale
-    taps = np.where(x <= 1, (1.5 * x - 2.5) * x * x + 1, ((-0.5 * x + 2.5) * x - 4) * x + 2) * (x < 2)
+    taps = cubic((np.arange(count) - (count - 1) / 2) / scale)
     return (taps / taps.sum()).astype(np.float32)[:, None]
 
 

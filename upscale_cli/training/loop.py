@@ -19,6 +19,7 @@ from upscale_cli.engine.devices import choose_device
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.networks.build import build
 from upscale_cli.networks.files import save
+from upscale_cli.options import cores
 from upscale_cli.training import sources
 from upscale_cli.training.pool import Pool, Round
 from upscale_cli.training.runs import Plan, Standing, save_checkpoint
@@ -96,7 +97,7 @@ class Trainer:
                     loaded, coming = number, ahead.submit(pool.round, number + 1)
                 end = min(first + stride, (number + 1) * pool.steps, plan.steps or math.inf)
                 while standing.step < end:
-                    stepper(standing.step % pool.steps, plan.recipe.rate(standing.step, standing.progress(plan)))
+                    stepper(standing.step, standing.progress(plan))
                     standing.step += 1
                     stepper.optimizer.renew_bases(standing.step)
                 loss = stepper.take_loss() / (standing.step - first)
@@ -161,7 +162,7 @@ def train(
     report: Callable[[Standing, float], None],
 ) -> None:
     """Train until the budget is spent or `stop` is set. `start` is a weight file, or a checkpoint's state."""
-    with _joined(device) as chosen, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as workers:
+    with _joined(device) as chosen, ThreadPoolExecutor(min(8, cores())) as workers:
         try:
             trainer = Trainer(plan, folder, standing, chosen, workers)
             trainer.prepare(start, compiled)

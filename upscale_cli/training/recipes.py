@@ -18,7 +18,8 @@ class Recipe:
     lr: float = 1.5e-3
     weight_decay: float = 0.03
     schedule: Literal["linear", "halving", "constant"] = "linear"
-    loss: Literal["rmse", "l1", "mse"] = "rmse"
+    loss: Literal["l1", "mse"] = "l1"
+    polish: float = 0.0  # the last share of the run, which minimises each crop's RMS error instead
     chroma: float = 1.0  # how much an error in colour counts, against one in brightness
     batch: int = 16
     crop: int = 40  # side of a crop in input pixels
@@ -34,7 +35,7 @@ class Recipe:
         limits = {
             "lr": (1e-9, 1e3), "weight_decay": (0, 1), "chroma": (0, 10), "batch": (1, 4096),
             "crop": (8, LARGEST_PATCH), "patch": (0, LARGEST_PATCH), "clip": (0, 1e6), "average": (0, 0.99999),
-            "detail": (0, 4), "drawings": (0, 0.9), "seed": (0, 2**32),
+            "detail": (0, 4), "polish": (0, 1), "drawings": (0, 0.9), "seed": (0, 2**32),
         }  # fmt: skip
         for key, (low, high) in limits.items():
             if not low <= getattr(self, key) <= high:
@@ -52,7 +53,7 @@ class Recipe:
         return self.lr * min(1, max((step + 1) / WARM_UP_STEPS, 10 * progress), (1 - progress) / 0.8)
 
 
-_PAPER = {"optimizer": "adam", "weight_decay": 0, "chroma": 1, "clip": 0, "detail": 0, "drawings": 0}
+_PAPER = {"optimizer": "adam", "weight_decay": 0, "chroma": 1, "clip": 0, "detail": 0, "drawings": 0, "polish": 0}
 _ADSCPN = {**_PAPER, "loss": "l1", "lr": 5e-4, "schedule": "halving", "batch": 16}
 NAMED: dict[str, dict[str, object]] = {
     "best": {},

@@ -22,14 +22,16 @@ def take_crops(tiles: Tensor, crops: Tensor, side: int, scale: int) -> Tensor:
     return (tiles[tile, top * scale + rows, left * scale + columns] / 255).permute(0, 3, 1, 2)
 
 
-def measure(result: Tensor, truth: Tensor, recipe: Recipe) -> Tensor:
+def measure(result: Tensor, truth: Tensor, recipe: Recipe, polishing: Tensor) -> Tensor:
     error = result - truth
     if recipe.chroma != 1:
         luma = (0.299 * error[:, 0] + 0.587 * error[:, 1] + 0.114 * error[:, 2])[:, None]
         error = torch.lerp(luma, error, recipe.chroma)
-    if recipe.loss == "rmse":  # of each crop: it follows mean PSNR, where MSE lets the hardest crops rule
-        return (error.square().mean((1, 2, 3)) + 1e-7).sqrt().mean()
-    return error.abs().mean() if recipe.loss == "l1" else error.square().mean()
+    plain = error.abs().mean() if recipe.loss == "l1" else error.square().mean()
+    if not recipe.polish:
+        return plain
+    # L1 learns faster, but this is closer to what a mean of PSNRs rewards.
+    return torch.lerp(plain, (error.square().mean((1, 2, 3)) + 1e-7).sqrt().mean(), polishing)
 
 
 class Stepper:
@@ -37,7 +39,7 @@ class Stepper:
         self.network, self.pool, self.device, self.recipe = network.to(device).train(), pool, device, pool.recipe
         self.parameters, weights = share_one_buffer(network.requires_grad_())
         self.optimizer = Optimizer(self.parameters, weights, self.recipe)
-        self.loss_sum = weights.new_zeros(())
+        self.loss_sum, self.polishing = weights.new_zeros(()), weights.new_zeros(())
         self.world, self.rank = (distributed.get_world_size(), distributed.get_rank()) if distributed.is_initialized() else (1, 0)
         self.take_crops, self.measure = take_crops, measure
         if compiled:
@@ -58,11 +60,11 @@ class Stepper:
             self.crops = self.table[0].clone()
         self.run = self.run or (self._capture() if self.device.type == "cuda" and self.world == 1 else self._step)
 
-    def __call__(self, index: int, rate: float) -> None:
-        """Train on the round's batch `index`."""
+    def __call__(self, step: int, progress: float) -> None:
         assert self.run
-        self.crops.copy_(self.table[index])
-        self.optimizer.rate.fill_(rate)
+        self.crops.copy_(self.table[step % self.pool.steps])
+        self.optimizer.rate.fill_(self.recipe.rate(step, progress))
+        self.polishing.fill_(progress > 1 - self.recipe.polish)
         self.run()
 
     def take_loss(self) -> float:
@@ -76,7 +78,7 @@ class Stepper:
         sharp = self.take_crops(self.sharp, self.crops, self.pool.crop, self.pool.scale)
         with torch.autocast(self.device.type, torch.bfloat16, has_native_bf16(self.device), cache_enabled=False):
             result = self.network(small)
-        loss = self.measure(result, sharp, self.recipe)
+        loss = self.measure(result, sharp, self.recipe, self.polishing)
         gradient = flatten(torch.autograd.grad(loss, self.parameters))
         if self.world > 1:
             distributed.all_reduce(gradient.div_(self.world))

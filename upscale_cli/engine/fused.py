@@ -1,0 +1,50 @@
+"""Convolutions with their bias, sum and activation in one pass, by each device's own library."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from upscale_cli.engine.devices import has_native_bf16
+from upscale_cli.networks.folded import ACTIVATIONS, LEAK, Conv, Ops
+
+# oneDNN's name, numbers and algorithm for each of ours.
+_POST_OPS: dict[str | None, tuple[str, list[float], str]] = {
+    None: ("none", [], ""),
+    "relu": ("relu", [], ""),
+    "gelu": ("gelu", [], "none"),
+    "silu": ("swish", [], ""),
+    "sigmoid": ("sigmoid", [], ""),
+    "leaky": ("leaky_relu", [LEAK], ""),
+}
+
+
+class OneDnnConv(Conv):
+    def __call__(self, x: Tensor, add: Tensor | None = None) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        layer = self.weight, self.bias, self.padding, [self.stride] * 2, [1, 1], self.groups
+        if add is None:
+            return torch.ops.mkldnn._convolution_pointwise(x, *layer, *_POST_OPS[self.act])
+        summed = torch.ops.mkldnn._convolution_pointwise.binary(x, add, *layer, "add", None, None, [], None)
+        return ACTIVATIONS[self.act](summed)
+
+
+class CudnnConv(Conv):
+    def __call__(self, x: Tensor, add: Tensor | None = None) -> Tensor:
+        outputs, inputs, height, width = self.weight.shape
+        if self.act == "relu" and add is None and inputs % 8 == outputs % 8 == 0:
+            layer = self.weight, self.bias, [self.stride] * 2, self.padding, [1, 1], self.groups
+            return torch.cudnn_convolution_relu(x.contiguous(memory_format=torch.channels_last), *layer)
+        if height == width == self.stride == self.groups == 1:  # cuBLAS adds the bias on its way; cuDNN does not
+            y = F.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+            return ACTIVATIONS[self.act](y if add is None else y.add_(add))
+        return super().__call__(x, add)
+
+
+def fused_ops(device: torch.device, dtype: torch.dtype) -> Ops:
+    ops = Ops(device, dtype)
+    native = dtype == torch.float32 or (dtype == torch.bfloat16 and has_native_bf16(device))
+    if device.type == "cuda" and torch.version.cuda and dtype == torch.float16:
+        ops.conv_type = CudnnConv
+    elif device.type == "cpu" and torch.backends.mkldnn.is_available() and native:
+        ops.conv_type = OneDnnConv
+    return ops

@@ -1,0 +1,111 @@
+"""The int8 form of a trained `swift` or `photo`, fitted layer by layer on sample inputs.
+
+Each layer is refitted by least squares, from the int8 activations that it will really get to the fp32
+network's own outputs, so errors do not add up along the chain. Its weights are then rounded one input at a
+time, each error being passed on to the weights still unrounded (GPTQ; Frantar et al., 2023).
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from upscale_cli.networks.chain import PIXEL_COPIES, Chain, Int8Layer, bilinear_kernel, in_pixel_order
+
+RIDGE = 1e-4  # of the mean variance; holds each refitted layer near the trained one
+
+
+def _patches(x: Tensor) -> Tensor:
+    """Padded (N, C, H, W) → (pixels, C * 9 + 1), the last column being the bias's 1."""
+    return F.pad(F.unfold(x, 3).transpose(1, 2).flatten(0, 1), [0, 1], value=1)
+
+
+def _step_sizes(activations: Tensor) -> Tensor:
+    """For each channel of (pixels, C): its largest value with room to spare, over 255 steps."""
+    largest = activations.amax(0)
+    return largest.clamp(min=1e-3 * float(largest.max()) + 1e-12) * HEADROOM / 255
+
+
+HEADROOM = 1.0
+
+
+def _refit(patches: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights with their bias as the last column, and the damped covariance of `patches`."""
+    start = torch.cat([weight.flatten(1), bias[:, None]], 1)
+    gram, pull = 0, 0
+    for some, wanted in zip(patches.split(2**14), target.split(2**14), strict=True):
+        gram, pull = gram + (some.T @ some).double(), pull + (some.T @ (wanted - some @ start.T)).double()
+    assert isinstance(gram, Tensor) and isinstance(pull, Tensor)
+    damping = torch.full_like(gram[0], RIDGE * float(gram.diagonal().mean()) + 1e-6)
+    damping[-1] = 0
+    gram += damping.diag()
+    return start + torch.linalg.solve(gram, pull).T, gram
+
+
+def _rounded(weights: Tensor, gram: Tensor, most: int = 127) -> Tensor:
+    """`weights` are in integer steps already. The bias comes last and is not limited."""
+    weights, spill = weights.clone(), torch.linalg.cholesky(torch.linalg.inv(gram), upper=True)
+    for column in range(weights.shape[1] - 1):
+        error = weights[:, column] - weights[:, column].round().clamp(-most, most)
+        weights[:, column:] -= (error / spill[column, column])[:, None] * spill[column, column:]
+    return weights.round()
+
+
+def _over_copies(kernel: Tensor) -> Tensor:
+    """Whole-number weights on the pixels, shared out exactly among their copies."""
+    return torch.cat([(kernel + copy).div(PIXEL_COPIES, rounding_mode="floor") for copy in range(PIXEL_COPIES)], 1)
+
+
+def _layer(weight: Tensor, bias: Tensor, scale: Tensor) -> Int8Layer:
+    limit = 2**30
+    return Int8Layer(weight.char().cpu().numpy(), bias.clamp(-limit, limit).int().cpu().numpy(), scale.float().cpu().numpy())
+
+
+@torch.no_grad()
+def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
+    """`samples` are (N, H, W, 3) uint8."""
+    head, *body = ([torch.from_numpy(part) for part in layer] for layer in chain.layers[:-1])
+    count, height, width, _ = samples.shape
+    pixels = F.pad(torch.from_numpy(samples).permute(0, 3, 1, 2).float(), [1] * 4, "replicate")
+
+    def rows(x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(0, 2)
+
+    def run(layer: Int8Layer, x: Tensor) -> Tensor:
+        weight, bias, gain = (torch.from_numpy(part).float() for part in layer)
+        return F.pad((F.conv2d(x, weight, bias) * gain[:, None, None]).round().clamp(0, 255), [1] * 4)
+
+    # The first layer is only rounded, with its centre taps keeping each kernel's sum at exactly zero.
+    exact = F.conv2d(pixels / 255, *head).relu()
+    steps = _step_sizes(rows(exact))
+    unit = head[0].flatten(1).abs().amax(1).clamp(min=1e-6) / (127 * PIXEL_COPIES - 8)
+    kernel = (head[0] / unit[:, None, None, None]).round()
+    kernel[..., 1, 1] -= kernel.sum((2, 3))
+    layers = [_layer(_over_copies(kernel), (head[1] * 255 / unit).round(), unit / 255 / steps)]
+    x = run(layers[0], pixels.repeat(1, PIXEL_COPIES, 1, 1))
+
+    for weight, bias in body:
+        target = F.conv2d(exact, weight, bias, padding=1)
+        fitted, gram = _refit(_patches(x), rows(target), weight * steps[:, None, None], bias)
+        exact = target.relu()
+        steps = _step_sizes(rows(exact))
+        unit = fitted[:, :-1].abs().amax(1).clamp(min=1e-12) / 126
+        whole = _rounded(fitted / unit[:, None], gram)
+        layers.append(_layer(whole[:, :-1].reshape(weight.shape), whole[:, -1], unit / steps))
+        x = run(layers[-1], x)
+
+    # The last layer shares its scale with the bilinear weights, which must be whole numbers in it.
+    weight, bias = (torch.from_numpy(part) * 255 for part in in_pixel_order(chain.layers[-1]))
+    fitted, gram = _refit(_patches(x), rows(F.conv2d(exact, weight, bias, padding=1)), weight * steps[:, None, None], bias)
+    bilinear, grain = torch.from_numpy(bilinear_kernel(scale)), scale**2 * (1 if scale % 2 else 4)
+    finest = torch.minimum(127 / fitted[:, :-1].abs().amax(1), 127 * PIXEL_COPIES / bilinear.flatten(1).amax(1))
+    divisor = (finest / grain).floor().clamp(min=1) * grain
+    detail = _rounded(fitted * divisor[:, None], gram)[:, :-1].reshape(weight.shape)
+    # Its bias cancels what a flat picture gives, so that flat areas keep their exact level.
+    side = 2 * len(chain.layers) + 3
+    flat = torch.zeros(1, 3 * PIXEL_COPIES, side, side)
+    for layer in layers:
+        flat = run(layer, flat)
+    offset = F.conv2d(flat.double(), detail, padding=1)[0, :, side // 2, side // 2]
+    base = _over_copies((bilinear * divisor[:, None, None, None]).round())
+    return [*layers, _layer(torch.cat([detail, base], 1), -offset, 1 / divisor)]
