@@ -52,6 +52,7 @@ def test_attention_products_are_counted(bench):
 
 def test_every_model_is_counted_by_default(bench):
     catalog.user_folder().mkdir(parents=True)
+    (catalog.user_folder() / "damaged.pth").write_bytes(b"junk")
     for scale in (2, 3):
         save(
             build("swift", scale, {"channels": 8, "layers": 1}),

@@ -66,6 +66,7 @@ def test_grey_and_rgba_models_take_rgb(tmp_path):
     torch.testing.assert_close(community.load(saved(rgba, tmp_path)).module(x), expected.clamp(0, 1))
 
 
+@pytest.mark.filterwarnings("ignore:torch.meshgrid")
 def test_size_rules_and_precisions_are_the_models(tmp_path):
     foreign = community.load(saved(swin(), tmp_path))
     assert (foreign.architecture, foreign.supports_fp16, foreign.halo) == ("SwinIR", False, None)

@@ -9,9 +9,9 @@ from typer import Option
 
 from upscale_cli import catalog
 from upscale_cli.cli import flags, rows
-from upscale_cli.cli.console import progress_bar
-from upscale_cli.errors import UsageError
-from upscale_cli.options import EngineOptions, Precision
+from upscale_cli.cli.console import note, progress_bar
+from upscale_cli.errors import SrupError, UsageError
+from upscale_cli.options import EngineOptions, Precision, check_device
 
 LARGEST_TIMED = 2**30  # output pixels, all held in memory
 
@@ -45,6 +45,7 @@ def command(
 
     show = rows.printer(json, csv, markdown)
     width, height = _parse_size(size)
+    check_device(device)
     if assignments and not models:
         raise UsageError("--set needs -m, since each network has its own options")
     everything = [*catalog.NETWORKS, "bicubic", *(path.name for path in catalog.user_files())]
@@ -59,9 +60,11 @@ def command(
     for subject in subjects:
         try:
             total, blocks = subject.count(width, height)
-        except OtherScale:
-            if models:
+        except SrupError as error:
+            if models or subject.model in catalog.NETWORKS:
                 raise
+            if not isinstance(error, OtherScale):  # one bad installed file must not hide the rest
+                note(error)
             continue
         head = {
             "model": subject.model,

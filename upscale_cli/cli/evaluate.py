@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from upscale_cli.cli import flags, rows
-from upscale_cli.cli.console import note, progress_bar
+from upscale_cli.cli.console import note, printable, progress_bar
 from upscale_cli.errors import UsageError
 from upscale_cli.options import DEFAULT_MODEL, EngineOptions, Precision
 
@@ -102,7 +102,7 @@ def command(
             "", total=sum(len(s.pairs) * len(plan[scale]) for (_, scale), s in sections.items())
         )
         for (name, scale), section in sections.items():
-            bar.update(task, description=section.title)
+            bar.update(task, description=printable(section.title))
             upscalers = {model: engines[model].at(scale) for model in plan[scale]}
             calls = {model: upscaler.upscale for model, upscaler in upscalers.items()}
             scored, kinds = defaultdict(list), set()

@@ -42,17 +42,18 @@ def scatter(rows: Sequence[Row], key: str, title: str) -> str:
             _text(_LEFT - 6, y_of(tick) + 4, f"{tick:g}", "end"),
         ]
 
-    labels: list[tuple[float, float, float]] = []  # left, right, baseline
-    for row, cost in zip(rows, costs, strict=True):
-        x, y, name = x_of(cost), y_of(row["psnr"]), row["model"]
+    points = [(x_of(cost), y_of(row["psnr"])) for row, cost in zip(rows, costs, strict=True)]
+    occupied = [(x - 4, x + 4, y + 4) for x, y in points]  # left, right, baseline
+    for row, (x, y) in zip(rows, points, strict=True):
+        name = row["model"]
         label = name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}"
         length = len(label) * _LETTER
         leftward = x + 8 + length > _WIDTH
         left, baseline = x - 8 - length if leftward else x + 8, y + 4
-        for start, end, taken in sorted(labels, key=lambda placed: placed[2]):
+        for start, end, taken in sorted(occupied, key=lambda placed: placed[2]):
             if start < left + length and left < end and abs(baseline - taken) < _LINE:
                 baseline = taken + _LINE
-        labels.append((left, left + length, baseline))
+        occupied.append((left, left + length, baseline))
         anchor = x - 8 if leftward else x + 8
         kind = "published" if row.get("published") else "measured"
         parts += [

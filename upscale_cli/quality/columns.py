@@ -46,6 +46,8 @@ COLUMNS = {
     "latency_ms": Column("ms", 1),
     "megapixels_per_second": Column("MP/s out", 2),
     "peak_memory_bytes": Column("Peak MiB", 0, 2**20),
+    "device": Column("Device"),
+    "precision": Column("Precision"),
     "source": Column("Source"),
 }
 

@@ -51,14 +51,13 @@ def page(sections: Sequence[Section]) -> bytes:
 
 
 def _section(section: Section) -> str:
-    engines = sorted({f"{row['device']} in {row['precision']}" for row in section.rows if "device" in row})
     charts = "".join(scatter(section.rows, key, title) for key, title in _AXES.items())
     crops = "".join(
         f'<h3>{escape(path.name)}</h3><div class="row">{"".join(figures)}</div>'
         for path, figures in section.crops.items()
     )
     return (
-        f"<section><h2>{escape(section.title)}</h2><p>Measured on {escape(', '.join(engines))}.</p>"
+        f"<section><h2>{escape(section.title)}</h2>"
         f'{_table(section.rows)}<div class="row">{charts}</div>{crops}</section>'
     )
 
