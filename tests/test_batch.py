@@ -188,12 +188,13 @@ def test_small_pictures_share_calls_on_every_device_and_the_hint_comes_once(batc
     assert batch.last.err.count("-m photo") == 1
 
 
-def test_a_batch_on_two_devices_has_the_pixels_of_single_runs(srup, batch):
+@pytest.mark.parametrize("model", ["bicubic", "photo"])
+def test_a_batch_on_two_devices_has_the_pixels_of_single_runs(srup, batch, model):
     for seed, side in enumerate([16] * 12 + [150] * 2):
         put(IN / f"{seed}.png", noise(side, side, 3 + seed % 2, seed))
-    assert batch("in -o out -m bicubic --device cpu,cpu") == (0, {"written": 14})
+    assert batch(f"in -o out -m {model} --device cpu,cpu") == (0, {"written": 14})
     for name in shown(IN):
-        srup("upscale", IN / name, "-o", name, "-m", "bicubic")
+        srup("upscale", IN / name, "-o", name, "-m", model)
         assert np.abs(get(name).astype(int) - get(OUT / name)).max() <= 1
 
 

@@ -13,7 +13,7 @@ from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.images.formats import PICTURE_SUFFIXES, Format, default_format, format_named
 from upscale_cli.images.picture import Frame, Picture
 from upscale_cli.images.write import Output
-from upscale_cli.jobs.lane import AHEAD, SMALL, Lane
+from upscale_cli.jobs.lane import SMALL, Lane
 from upscale_cli.jobs.planes import Bands, enlarge, uses_engine
 from upscale_cli.jobs.settings import Settings
 
@@ -73,7 +73,7 @@ class Job:
         result = sum(4 * route.target[0] * route.target[1] for route in self.routes)
         if self.format.name in ("WebP", "AVIF", "GIF"):  # their encoders take a result whole
             return held + 3 * result
-        return held + min(result, AHEAD * BAND_BYTES)
+        return held + min(result, 2 * BAND_BYTES)
 
     def start(self) -> Iterator[tuple[Frame, Bands]]:
         """Decode the first frame and queue it for the device, with the model loading meanwhile."""

@@ -1,13 +1,13 @@
 """One device, and the one thread that feeds it.
 
 Any number of threads decode and encode, but only this one calls the engine. So a CPU runs a single team of
-compute threads, the model loads while the first picture is decoded, and the device works a few bands
+compute threads, the model loads while the first picture is decoded, and the device works one band
 ahead of whoever reads them.
 """
 
 import math
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -19,7 +19,6 @@ from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.errors import SrupError
 from upscale_cli.options import EngineOptions
 
-AHEAD = 2  # bands made and not yet read, for each picture
 SMALL = 512 * 512  # pixels of a result; up to here, pictures gain by sharing a call
 
 
@@ -79,14 +78,13 @@ class Lane:
         def ask() -> Future[np.ndarray | None]:
             return self._thread.submit(lambda: next(bands, None))
 
-        coming = deque(ask() for _ in range(AHEAD))
+        coming = ask()
         try:
-            while (band := coming.popleft().result()) is not None:
-                coming.append(ask())
+            while (band := coming.result()) is not None:
+                coming = ask()
                 yield band
         finally:
-            for future in coming:
-                future.cancel()
+            coming.cancel()
 
     def _gathered(self, result: Future[np.ndarray]) -> Iterator[np.ndarray]:
         if not result.done():

@@ -111,9 +111,11 @@ def _keep_flats(bands: Bands, plane: np.ndarray, scale: int, wrap: bool) -> Band
 def _interleave(parts: list[tuple[Bands, int]], rows: int) -> Bands:
     """Parts side by side as channels. A grey stream fills each of its part's channels."""
     streams, counts = zip(*parts, strict=True)
+    # Not `zip` for a lone stream: it keeps an earlier tuple for reuse, and with it a whole band.
+    together: Iterator[tuple[np.ndarray, ...]] = ((band,) for band in streams[0])
     if len(parts) > 1:
-        streams = tuple(regroup(stream, rows) for stream in streams)
-    for pieces in zip(*streams, strict=True):
+        together = zip(*(regroup(stream, rows) for stream in streams), strict=True)
+    for pieces in together:
         if pieces[0].shape[2] == sum(counts):
             yield pieces[0]
             continue
