@@ -44,7 +44,7 @@ class Model:
 
     @property
     def scales(self) -> tuple[int, ...]:
-        return tuple(sorted(self.files)) if self.files or self.foreign else SCALES
+        return SCALES if self.name in INTERPOLATIONS and not self.files else tuple(sorted(self.files))
 
 
 def read_header(path: Path) -> Header | None:

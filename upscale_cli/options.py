@@ -41,4 +41,6 @@ def cores() -> int:
 def isa_allows(precision: str) -> bool:
     """ONEDNN_MAX_CPU_ISA, torch's way to hold a CPU to older instructions, binds all of our paths."""
     limit = os.getenv("ONEDNN_MAX_CPU_ISA", "").upper()
-    return limit not in ("SSE41", "AVX", "AVX2", "AVX512_CORE") and (precision == "int8" or "VNNI" not in limit)
+    return limit not in ("SSE41", "AVX", "AVX2", "AVX512_CORE") and (
+        precision == "int8" or "VNNI" not in limit
+    )

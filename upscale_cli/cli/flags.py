@@ -11,7 +11,8 @@ ENGINE = "Engine"
 Model = Annotated[str, Option("--model", "-m", help="A name from `srup models`, or a weight file.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=ENGINE)]
 PrecisionFlag = Annotated[
-    Precision, Option("--precision", help="auto takes the fastest that keeps quality.", rich_help_panel=ENGINE)
+    Precision,
+    Option("--precision", help="auto takes the fastest that keeps quality.", rich_help_panel=ENGINE),
 ]
 Tile = Annotated[
     int | None,

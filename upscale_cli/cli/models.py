@@ -31,7 +31,12 @@ def command(json: flags.Json = False) -> None:
     say_table(
         ("Model", "Scales", "MB", "For"),
         (
-            (row["model"], " ".join(f"×{s}" for s in row["scales"]), f"{row['bytes'] / 1e6:.1f}", row["purpose"])
+            (
+                row["model"],
+                " ".join(f"×{s}" for s in row["scales"]),
+                f"{row['bytes'] / 1e6:.1f}",
+                row["purpose"],
+            )
             for row in rows
         ),
     )

@@ -25,29 +25,35 @@ INTERRUPTED = 130
 
 
 def command(
-    out: Annotated[Path, Option("--out", "-o", help="The run's folder: weights, checkpoint, log and curves.")],
+    out: Annotated[
+        Path, Option("--out", "-o", help="The run's folder: weights, checkpoint, log and curves.")
+    ],
     data: Annotated[
         list[Path] | None,
         Option(exists=True, file_okay=False, help="A folder of pictures, or of HR/ and LR/. Repeatable."),
     ] = None,
     model: Annotated[
-        str | None, Option("--model", "-m", help="photo, swift, adscpn or cans; by default that of --init, or swift.")
+        str | None,
+        Option("--model", "-m", help="photo, swift, adscpn or cans; by default that of --init, or swift."),
     ] = None,
     scale: Annotated[int | None, Option("--scale", "-s", help="2, 3, 4 (the default) or 8.")] = None,
     options: flags.NetworkOptions = None,
     recipe: Annotated[
-        str | None, Option(help="best, photo, adscpn, adscpn-plus, cans, or a TOML file. By default, our best.")
+        str | None,
+        Option(help="best, photo, adscpn, adscpn-plus, cans, or a TOML file. By default, our best."),
     ] = None,
     tune: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Change one key of the recipe. Repeatable.")
     ] = None,
     steps: Annotated[int | None, Option(min=1, help="The budget in steps.")] = None,
     minutes: Annotated[
-        float | None, Option(min=0.001, help=f"The budget in minutes; {DEFAULT_MINUTES:g} if neither is given.")
+        float | None,
+        Option(min=0.001, help=f"The budget in minutes; {DEFAULT_MINUTES:g} if neither is given."),
     ] = None,
     init: Annotated[str | None, Option(help="A model to start from, of any scale.")] = None,
     val: Annotated[
-        Path | None, Option(exists=True, file_okay=False, help="Pictures to validate on, instead of held-out ones.")
+        Path | None,
+        Option(exists=True, file_okay=False, help="Pictures to validate on, instead of held-out ones."),
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     device: flags.Device = "auto",
@@ -62,15 +68,24 @@ def command(
     check_device(device)
     stored, standing, state = runs.load_checkpoint(out) if resume else (None, runs.Standing(), None)
     if stored:
-        plan, start = _as_stored(stored, data, network=model and model.lower(), scale=scale, steps=steps, minutes=minutes), None
+        plan, start = (
+            _as_stored(
+                stored, data, network=model and model.lower(), scale=scale, steps=steps, minutes=minutes
+            ),
+            None,
+        )
         changed = (recipe or tune) and plan.recipe != recipes.find(
             recipe or recipes.default_name(plan.network), plan.network, parse_assignments(tune or ())
         )
         if changed or not parse_assignments(options or ()).items() <= plan.options.items():
-            raise UsageError("--resume keeps the run's recipe and network; to change them, start anew with --init")
+            raise UsageError(
+                "--resume keeps the run's recipe and network; to change them, start anew with --init"
+            )
     elif not data:
         raise UsageError("--data is needed, unless a run is resumed")
-    elif any((out / name).exists() for name in (runs.CHECKPOINT, catalog.RUN_WEIGHTS, "log.csv", "curves.png")):
+    elif any(
+        (out / name).exists() for name in (runs.CHECKPOINT, catalog.RUN_WEIGHTS, "log.csv", "curves.png")
+    ):
         raise UsageError(f"{out} already holds a run: continue it with --resume, or choose another folder")
     else:
         scale = DEFAULT_SCALE if scale is None else scale
@@ -99,7 +114,9 @@ def command(
         row = {"model": plan.network, "scale": plan.scale, "steps": standing.step, "minutes": spent}
         say_json(row | {"psnr": standing.best, "weights": weights})
     elif leader:
-        say(f"{weights}: {standing.best:.2f} dB on held-out pictures after {standing.step} steps, {spent:.1f} min")
+        say(
+            f"{weights}: {standing.best:.2f} dB on held-out pictures after {standing.step} steps, {spent:.1f} min"
+        )
 
 
 def _as_stored(plan: "Plan", data: list[Path] | None, **asked: Any) -> "Plan":
@@ -108,11 +125,15 @@ def _as_stored(plan: "Plan", data: list[Path] | None, **asked: Any) -> "Plan":
 
     for key, value in asked.items():
         if value is not None and value != getattr(plan, key):
-            raise UsageError(f"this run has {key} {getattr(plan, key)}; to change that, start anew with --init")
+            raise UsageError(
+                f"this run has {key} {getattr(plan, key)}; to change that, start anew with --init"
+            )
     return replace(plan, data=[str(folder.resolve()) for folder in data]) if data else plan
 
 
-def _train(plan: "Plan", out: Path, standing: "Standing", start: Any, device: str, compiled: bool, leader: bool) -> None:
+def _train(
+    plan: "Plan", out: Path, standing: "Standing", start: Any, device: str, compiled: bool, leader: bool
+) -> None:
     from upscale_cli.training.loop import train
     from upscale_cli.training.sources import BadData
 

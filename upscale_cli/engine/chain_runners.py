@@ -37,7 +37,9 @@ def _session(graph: Graph, output: str, threads: int) -> Any:
 def _int8_conv(graph: Graph, x: str, layer: Int8Layer, pad: int) -> str:
     unit = np.float32(1), np.uint8(0)
     weights = layer.weight, layer.scale, np.int8(0)
-    return graph.node("com.microsoft.QLinearConv", x, *unit, *weights, *unit, layer.bias, pads=[pad] * 4, channels_last=1)
+    return graph.node(
+        "com.microsoft.QLinearConv", x, *unit, *weights, *unit, layer.bias, pads=[pad] * 4, channels_last=1
+    )
 
 
 @cache
@@ -46,7 +48,9 @@ def has_native_int8() -> bool:
     if platform.machine().lower() not in ("x86_64", "amd64") or not isa_allows("int8"):
         return False
     graph = Graph(np.uint8, 16)
-    layer = Int8Layer(np.full((16, 16, 3, 3), 127, np.int8), np.zeros(16, np.int32), np.full(16, 1 / 36576, np.float32))
+    layer = Int8Layer(
+        np.full((16, 16, 3, 3), 127, np.int8), np.zeros(16, np.int32), np.full(16, 1 / 36576, np.float32)
+    )
     session = _session(graph, _int8_conv(graph, graph.INPUT, layer, 0), 1)
     return bool((session.run(None, {graph.INPUT: np.full((1, 3, 3, 16), 254, np.uint8)})[0] == 127).all())
 
@@ -92,7 +96,9 @@ class Int8Chain(ChainRunner):
         x = graph.INPUT
         for index, layer in enumerate(chain.int8[:-1]):
             x = _int8_conv(graph, x, layer, 1 if index else 0)
-        x = graph.node("Concat", graph.node("Pad", x, np.array([0, 1, 1, 0] * 2, np.int64)), graph.INPUT, axis=3)
+        x = graph.node(
+            "Concat", graph.node("Pad", x, np.array([0, 1, 1, 0] * 2, np.int64)), graph.INPUT, axis=3
+        )
         super().__init__(chain, scale, graph, _int8_conv(graph, x, chain.int8[-1], 0), 200 * 2**20)
 
     def _feed(self, padded: np.ndarray) -> np.ndarray:

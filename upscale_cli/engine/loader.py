@@ -72,7 +72,9 @@ class Engine:
     def fingerprint(self) -> str:
         """Changes when the weights do."""
         paths = [self._model.foreign] if self._model.foreign else self._model.files.values()
-        return hashlib.sha256(b"".join(path.read_bytes() for path in paths) or self.name.encode()).hexdigest()[:16]
+        return hashlib.sha256(
+            b"".join(path.read_bytes() for path in paths) or self.name.encode()
+        ).hexdigest()[:16]
 
     def at(self, scale: int) -> Upscaler:
         with self._lock:
@@ -101,7 +103,7 @@ class Engine:
 
     def _runner(self, scale: int, precision: Precision) -> Runner:
         on_cpu, path = self._on_cpu, None if self._network else self._model.files.get(scale)
-        if not (path or self._network or self._model.foreign):
+        if self.name in catalog.INTERPOLATIONS and not (path or self._model.foreign):
             return Bicubic(scale) if self.name == "bicubic" else Nearest(scale)
         if path and on_cpu and (runner := _without_torch(path, precision)):
             return runner

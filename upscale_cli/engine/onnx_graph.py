@@ -47,7 +47,9 @@ class Graph:
 
     def _constant(self, value: np.ndarray | np.generic) -> str:
         name, kind = f"c{len(self._fields)}", _ELEMENT_TYPES[value.dtype.name]
-        self._fields.append((5, _message(*((1, n) for n in value.shape), (2, kind), (8, name), (9, value.tobytes()))))
+        self._fields.append(
+            (5, _message(*((1, n) for n in value.shape), (2, kind), (8, name), (9, value.tobytes())))
+        )
         return name
 
     def node(self, operator: str, *inputs: str | np.ndarray | np.generic, **attributes: Attribute) -> str:

@@ -44,7 +44,10 @@ class TorchRunner(Runner):
     def _working(self) -> Iterator[None]:
         exact = self._device.type == "cuda" and self._dtype == torch.float32
         try:
-            with torch.no_grad(), torch.backends.cudnn.flags(True, allow_tf32=False) if exact else nullcontext():
+            with (
+                torch.no_grad(),
+                torch.backends.cudnn.flags(True, allow_tf32=False) if exact else nullcontext(),
+            ):
                 yield
         except RuntimeError as error:
             # Only CUDA's allocator has an exception type of its own.

@@ -127,7 +127,9 @@ class Upscaler:
                 band = self._band(task, rows, widest)
             except MemoryError:
                 if task.runner.whole or tallest * widest <= SMALLEST_AREA:
-                    raise SrupError(f"{self.device} has too little free memory, even for small tiles") from None
+                    raise SrupError(
+                        f"{self.device} has too little free memory, even for small tiles"
+                    ) from None
                 self._thrift *= 2
                 continue
             if overlap is not None:
@@ -170,7 +172,9 @@ class Upscaler:
             total += _turned_back(result, turn)
         out[:] = quantise(total / 8, out.dtype)
 
-    def _run(self, out: np.ndarray, task: _Task, tiles: np.ndarray, kept: tuple[slice, slice], turn: int) -> None:
+    def _run(
+        self, out: np.ndarray, task: _Task, tiles: np.ndarray, kept: tuple[slice, slice], turn: int
+    ) -> None:
         for make_runner in (lambda: task.runner, self._exact):
             runner = make_runner()
             try:

@@ -118,7 +118,9 @@ class DynamicKernels(Shortcut):
     def forward(self, x: Tensor, shares: Tensor) -> Tensor:
         if self.literal:
             pairs = zip(x.split(1), shares, strict=True)
-            return torch.cat([F.conv2d(one, *self.mixed(s), padding=1, groups=self.groups) for one, s in pairs])
+            return torch.cat(
+                [F.conv2d(one, *self.mixed(s), padding=1, groups=self.groups) for one, s in pairs]
+            )
         # Mixing the four results is the same, and needs no loop over the batch.
         results = F.conv2d(x, self.dense().flatten(0, 1), self.bias, padding=1).permute(0, 2, 3, 1)
         mixed = results.unflatten(3, (self.count, -1)) * shares.to(x.dtype)[:, None, None, :, None]
@@ -188,7 +190,9 @@ def esa_pool(x: Tensor) -> Tensor:
 
 def esa_enlarge(coarse: Tensor, like: Tensor) -> Tensor:
     """By exactly the stride, and cropped, so that the grid does not move with the picture's size."""
-    return F.interpolate(coarse, scale_factor=ESA_STRIDE, mode="bilinear")[..., : like.shape[2], : like.shape[3]]
+    return F.interpolate(coarse, scale_factor=ESA_STRIDE, mode="bilinear")[
+        ..., : like.shape[2], : like.shape[3]
+    ]
 
 
 class SpatialAttention(nn.Module):

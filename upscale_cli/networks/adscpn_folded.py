@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from upscale_cli.networks import adscpn
-from upscale_cli.networks.folded import ACTIVATIONS, Conv, Folded, Ops
+from upscale_cli.networks.folded import Conv, Folded, Gated, Ops
 
 # In theory a pixel's reach is about 150, but the shipped weights use far less: see docs/architecture.md.
 HALO = 24
@@ -18,8 +18,7 @@ HALO = 24
 class Fixed:
     """What one block derives from the picture's statistics."""
 
-    gate_a: Tensor
-    gate_b: Tensor
+    attention: Conv
     local: Conv
 
 
@@ -27,7 +26,9 @@ def _summed(layers: list[Any]) -> tuple[Tensor, Tensor]:
     """Parallel grouped convolutions as one. The first has the largest kernel."""
     kernels = [layer.dense() for layer in layers]
     height, width = kernels[0][0].shape[2:]
-    padded = [F.pad(w, [(width - w.shape[3]) // 2] * 2 + [(height - w.shape[2]) // 2] * 2) for w, _ in kernels]
+    padded = [
+        F.pad(w, [(width - w.shape[3]) // 2] * 2 + [(height - w.shape[2]) // 2] * 2) for w, _ in kernels
+    ]
     return torch.stack(padded).sum(0), torch.stack([bias for _, bias in kernels]).sum(0)
 
 
@@ -38,9 +39,13 @@ class FoldedBlock:
 
         self.block, self.ops, self.activation = block, ops, activation
         cpb, feb, pacg, eesa = block.cpb, block.feb, block.pacg, block.eesa
-        self.expand, self.contract, self.local = plain(cpb.expand, activation), plain(cpb.contract), plain(cpb.local)
+        self.expand, self.contract, self.local = (
+            plain(cpb.expand, activation),
+            plain(cpb.contract),
+            plain(cpb.local),
+        )
         across, *others = feb.large
-        self.across = ops.conv(*_summed([across, *others[1:]]))
+        self.large = ops.conv(*_summed([across, *others[1:]]), activation)
         self.down = ops.conv(*others[0].dense()) if others else None
         self.out = ops.conv(*feb.out.dense())
         self.first, self.second, self.fuse = plain(pacg.first, "relu"), plain(pacg.second), plain(block.fuse)
@@ -49,9 +54,10 @@ class FoldedBlock:
         self.coarse = [plain(layer, None if layer is eesa.coarse[-1] else "relu") for layer in eesa.coarse]
         self.skip, self.restore = eesa.skip and plain(eesa.skip), plain(eesa.restore, "sigmoid")
 
-    def _fix_gate(self, x: Tensor) -> list[Tensor]:
+    def _fix_attention(self, x: Tensor) -> Conv:
         variance, mean = torch.var_mean(x.float(), (0, 2, 3), correction=0, keepdim=True)
-        return [self.ops.constant(v) for v in self.block.cpb.attention.gate(mean.cpu(), variance.cpu())]
+        a, b = self.block.cpb.attention.gate(mean.cpu(), variance.cpu())
+        return self.ops.conv(a.flatten().diag()[..., None, None], b.flatten(), "sigmoid")
 
     def _fix_local(self, x: Tensor) -> Conv:
         """The 1×1 and this picture's dynamic kernel, as one 3×3."""
@@ -67,22 +73,21 @@ class FoldedBlock:
 
     def __call__(self, x: Tensor, fixed: Fixed | None) -> tuple[Tensor, Fixed]:
         y = self.local(self.contract(self.expand(x)))
-        a, b = (fixed.gate_a, fixed.gate_b) if fixed else self._fix_gate(y)
-        processed = torch.addcmul(x, y, torch.addcmul(b, a, y).sigmoid_())
+        attention = fixed.attention if fixed else self._fix_attention(y)
+        processed = attention(y, gated=Gated(y, x))
 
-        y = self.across(processed)
-        y = ACTIVATIONS[self.activation](self.down(processed, y) if self.down else y)
-        fixed = fixed or Fixed(a, b, self._fix_local(y))
+        y = self.large(processed, self.down(processed) if self.down else None)
+        fixed = fixed or Fixed(attention, self._fix_local(y))
         y = self.second(self.first(self.out(fixed.local(y), processed)))
         processed += y
-        y = self.fuse(processed.addcmul_(y, self.gate(y)) if self.gate else processed)
+        y = self.fuse(self.gate(y, gated=Gated(y, processed)) if self.gate else processed)
 
         reduced = self.reduce(y)
         coarse = adscpn.esa_pool(self.stride(reduced))
         for layer in self.coarse:
             coarse = layer(coarse)
         skip = self.skip(reduced) if self.skip else reduced
-        return torch.addcmul(x, y, self.restore(skip.add_(adscpn.esa_enlarge(coarse, y)))), fixed
+        return self.restore(skip.add_(adscpn.esa_enlarge(coarse, y)), gated=Gated(y, x)), fixed
 
 
 class FoldedAdscpn(Folded):

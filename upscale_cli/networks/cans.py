@@ -48,7 +48,12 @@ class SpatialBranch(nn.Module):
     def __init__(self, c: int) -> None:
         super().__init__()
         self.deconv = nn.ConvTranspose2d(c, c, 2, stride=2)
-        self.first, self.second, self.prelu, self.last = conv(c, c, 3), conv(c, c, 3), nn.PReLU(c), conv(c, c, 3)
+        self.first, self.second, self.prelu, self.last = (
+            conv(c, c, 3),
+            conv(c, c, 3),
+            nn.PReLU(c),
+            conv(c, c, 3),
+        )
 
     def forward(self, x: Tensor, largest: Tensor) -> Tensor:
         # Pooling alone would lose the finest detail, so a skip goes around it.
@@ -74,7 +79,11 @@ class WindowAttention(nn.Module):
         grid = self.project(x).reshape(n, 3, c, h // WINDOW, WINDOW, w // WINDOW, WINDOW)
         windows = grid.permute(1, 0, 3, 5, 4, 6, 2).reshape(3, n, -1, WINDOW**2, c)
         mixed = F.scaled_dot_product_attention(*windows.unbind())
-        return mixed.reshape(n, h // WINDOW, w // WINDOW, WINDOW, WINDOW, c).permute(0, 5, 1, 3, 2, 4).reshape_as(x)
+        return (
+            mixed.reshape(n, h // WINDOW, w // WINDOW, WINDOW, WINDOW, c)
+            .permute(0, 5, 1, 3, 2, 4)
+            .reshape_as(x)
+        )
 
 
 BRANCHES: dict[str, list[type[nn.Module]]] = {
@@ -166,14 +175,24 @@ class Cans(Network):
         self.scale, self.config, c = scale, config, config.channels
         self.align = WINDOW if config.attention == "self" else 2
         paths = {"shallow": ShallowPath, "deep": DeepPath, "dense": DensePath}
-        self.paths = nn.ModuleDict({name: path(config) for name, path in paths.items() if getattr(config, name)})
+        self.paths = nn.ModuleDict(
+            {name: path(config) for name, path in paths.items() if getattr(config, name)}
+        )
         self.join = conv(len(self.paths) * c, c, 1)
         self.u_block = nn.Sequential(Separable(c, c), nn.PReLU(c))
         self.tail = LinearTail(UBlockEnlargement(c, scale), 2 * c, scale, reach=1)
 
     def detail(self, x: Tensor) -> Tensor:
         height, width = x.shape[2:]
-        x = F.pad(x, [0, (self.align - width % self.align) % self.align, 0, (self.align - height % self.align) % self.align])
+        x = F.pad(
+            x,
+            [
+                0,
+                (self.align - width % self.align) % self.align,
+                0,
+                (self.align - height % self.align) % self.align,
+            ],
+        )
         x = self.join(torch.cat([path(x) for path in self.paths.values()], 1))
         return self.tail(torch.cat([x, self.u_block(x)], 1))[..., :height, :width]
 

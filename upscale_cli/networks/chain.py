@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 NETWORKS = ("swift", "photo")
+CONTRAST_GAIN = 4  # differences between neighbours are small, and train faster when amplified
 INT8_PREFIX = "int8."
 PIXEL_COPIES = 4  # the int8 form is given each pixel this often, which gives their weights two more bits
 
@@ -44,11 +45,14 @@ class Chain:
 
         head, tail = layer("head"), layer("tail")
         body = [layer(f"body.{i}") for i in range(sum(key.startswith("body.") for key in tensors) // 2)]
-        head.weight[:] -= head.weight.mean((2, 3), keepdims=True)
+        head.weight[:] = CONTRAST_GAIN * (head.weight - head.weight.mean((2, 3), keepdims=True))
         for weight, _ in body:
             weight[..., 1, 1] += np.eye(len(weight))
         count = len(body) + 2 if f"{INT8_PREFIX}0.weight" in tensors else 0
-        int8 = [Int8Layer(*(tensors[f"{INT8_PREFIX}{i}.{part}"] for part in Int8Layer._fields)) for i in range(count)]
+        int8 = [
+            Int8Layer(*(tensors[f"{INT8_PREFIX}{i}.{part}"] for part in Int8Layer._fields))
+            for i in range(count)
+        ]
         return cls([head, *body, tail], int8)
 
 

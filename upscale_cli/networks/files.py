@@ -17,7 +17,9 @@ from upscale_cli.networks.chain import INT8_PREFIX, Int8Layer, int8_tensors
 from upscale_cli.networks.network import Network
 
 
-def save(network: Network, path: Path, training: Mapping[str, Any], int8: list[Int8Layer] | None = None) -> None:
+def save(
+    network: Network, path: Path, training: Mapping[str, Any], int8: list[Int8Layer] | None = None
+) -> None:
     """Stores fp16, which halves the file and moves no score."""
     header = {
         "format": FORMAT_VERSION,
@@ -26,7 +28,9 @@ def save(network: Network, path: Path, training: Mapping[str, Any], int8: list[I
         "config": asdict(network.config),
         "training": dict(training),
     }
-    tensors = {name: value.to("cpu", torch.float16).contiguous() for name, value in network.state_dict().items()}
+    tensors = {
+        name: value.to("cpu", torch.float16).contiguous() for name, value in network.state_dict().items()
+    }
     tensors |= {name: torch.from_numpy(value) for name, value in int8_tensors(int8 or []).items()}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))

@@ -1,7 +1,7 @@
 """The inference form of a network, written over convolutions that a device may fuse its own way."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,13 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 }
 
 
+class Gated(NamedTuple):
+    """Makes a convolution's result `y` a gate: `plus + times * y`."""
+
+    times: Tensor
+    plus: Tensor
+
+
 class Conv:
     """`act(convolution(x) + bias + add)`, zero-padded to keep the size."""
 
@@ -26,8 +33,16 @@ class Conv:
         self.weight, self.bias, self.act, self.stride, self.groups = weight, bias, act, stride, groups
         self.padding = [weight.shape[2] // 2, weight.shape[3] // 2]
 
-    def __call__(self, x: Tensor, add: Tensor | None = None) -> Tensor:
-        y = F.conv2d(x, self.weight, self.bias, self.stride, self.padding, groups=self.groups)
+    def __call__(self, x: Tensor, add: Tensor | None = None, gated: Gated | None = None) -> Tensor:
+        y = self._convolve(x, add)
+        return torch.addcmul(gated.plus, gated.times, y, out=y) if gated else y
+
+    def _convolve(self, x: Tensor, add: Tensor | None) -> Tensor:
+        return self._finish(
+            F.conv2d(x, self.weight, self.bias, self.stride, self.padding, groups=self.groups), add
+        )
+
+    def _finish(self, y: Tensor, add: Tensor | None) -> Tensor:
         return ACTIVATIONS[self.act](y if add is None else y.add_(add))
 
 
@@ -47,7 +62,7 @@ class Ops:
     ) -> Conv:
         bias = weight.new_zeros(len(weight)) if bias is None else bias
         weight = self.constant(weight).contiguous(memory_format=torch.channels_last)
-        return self.conv_type(weight, self.constant(bias), act, stride, groups)
+        return self.conv_type(weight, self.constant(bias).contiguous(), act, stride, groups)
 
 
 class Folded:

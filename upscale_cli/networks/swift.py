@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from upscale_cli.networks.chain import Chain
+from upscale_cli.networks.chain import CONTRAST_GAIN, Chain
 from upscale_cli.networks.folded import Folded, Ops
 from upscale_cli.networks.network import Network, conv, zeroed
 
@@ -33,9 +33,10 @@ class Contrast(nn.Conv2d):
 
     def __init__(self, channels: int) -> None:
         super().__init__(3, channels, 3)
+        nn.init.uniform_(self.get_parameter("bias"), -0.04, 0.04)
 
     def forward(self, x: Tensor) -> Tensor:
-        kernel = self.weight - self.weight.mean((2, 3), keepdim=True)
+        kernel = CONTRAST_GAIN * (self.weight - self.weight.mean((2, 3), keepdim=True))
         return F.relu(F.conv2d(F.pad(x, [1] * 4, "replicate"), kernel, self.bias))
 
 

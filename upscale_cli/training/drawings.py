@@ -30,14 +30,18 @@ def _page(number: int) -> np.ndarray:
     """A mask of random words. Setting type is slow, so a few pages are kept and warped."""
     rng, page = np.random.default_rng(number), Image.new("L", (1024, 1024))
     lines = "\n".join("".join(rng.choice(LETTERS, 48)) for _ in range(20))
-    ImageDraw.Draw(page).multiline_text((0, 0), lines, 255, _font(48), spacing=10, stroke_width=number % 3 / 2)
+    ImageDraw.Draw(page).multiline_text(
+        (0, 0), lines, 255, _font(48), spacing=10, stroke_width=number % 3 / 2
+    )
     return np.asarray(page)
 
 
 def _warp(mask: np.ndarray, side: int, zoom: float, angle: float, tilt: float, rng: Generator) -> np.ndarray:
     cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
     stretch, (x, y) = rng.uniform(0.75, 1.3), rng.uniform(0, len(mask), 2)
-    matrix = np.array([[cos * stretch, -sin, x], [sin * stretch, cos, y], [*rng.uniform(0, tilt / side, 2), 1]])
+    matrix = np.array(
+        [[cos * stretch, -sin, x], [sin * stretch, cos, y], [*rng.uniform(0, tilt / side, 2), 1]]
+    )
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpPerspective(mask, matrix, (side, side), flags=flags, borderMode=cv2.BORDER_WRAP)
 
@@ -73,7 +77,9 @@ def _boxes(side: int, scale: int, rng: Generator) -> np.ndarray:
     mask = np.zeros((side // (scale * OVERSAMPLE),) * 2, np.uint8)
     for _ in range(rng.integers(2, 9)):
         left, top, right, bottom = (int(value) for value in rng.integers(0, len(mask), 4))
-        cv2.rectangle(mask, (left, top), (right, bottom), (int(rng.choice([0, 255, 255])),), int(rng.choice([-1, 1])))
+        cv2.rectangle(
+            mask, (left, top), (right, bottom), (int(rng.choice([0, 255, 255])),), int(rng.choice([-1, 1]))
+        )
     return cv2.resize(mask, (side, side), interpolation=cv2.INTER_NEAREST)
 
 

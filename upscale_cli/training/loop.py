@@ -21,6 +21,7 @@ from upscale_cli.networks.build import build
 from upscale_cli.networks.files import save
 from upscale_cli.options import cores
 from upscale_cli.training import sources
+from upscale_cli.training.calibration import add_int8
 from upscale_cli.training.pool import Pool, Round
 from upscale_cli.training.runs import Plan, Standing, save_checkpoint
 from upscale_cli.training.step import Stepper
@@ -60,7 +61,9 @@ class Trainer:
         if recipe.batch % int(os.getenv("WORLD_SIZE", "1")):
             raise UsageError(f"the batch of {recipe.batch} does not divide among the processes")
 
-        found = sources.check([Path(data) for data in plan.data], scale, recipe.input_side(scale) * scale, workers)
+        found = sources.check(
+            [Path(data) for data in plan.data], scale, recipe.input_side(scale) * scale, workers
+        )
         digest = hashlib.sha256(ascii([(s.pair.truth.name, s.size) for s in found]).encode()).hexdigest()
         if standing.pictures not in ("", digest):
             raise UsageError("the pictures have changed since this run began; start a new run with --init")
@@ -106,7 +109,10 @@ class Trainer:
                 losses.append(loss)
 
                 progress = standing.progress(plan)
-                due = int(progress * CHECKS) > int(checked * CHECKS) or standing.seconds - checked_at > LONGEST_GAP
+                due = (
+                    int(progress * CHECKS) > int(checked * CHECKS)
+                    or standing.seconds - checked_at > LONGEST_GAP
+                )
                 if due or not math.isfinite(loss):
                     self._check(losses)
                     checked, checked_at, losses = progress, standing.seconds, []
@@ -114,6 +120,8 @@ class Trainer:
                     self._checkpoint()
                 report(standing, loss)
             pool.workers.shutdown(cancel_futures=True)
+        if standing.progress(plan) == 1 and stepper.rank == 0:
+            add_int8(self.folder / RUN_WEIGHTS, pool, self.validator)
 
     def _agree(self, loss: float, seconds: float, stopping: bool) -> tuple[float, float, bool]:
         """Every process must keep the same clock, and stop at the same step."""
@@ -127,7 +135,9 @@ class Trainer:
     def _check(self, losses: list[float]) -> None:
         """Score the averaged weights, and store them if they are the best yet."""
         plan, standing, optimizer = self.plan, self.standing, self.stepper.optimizer
-        sound = math.isfinite(sum(losses)) and bool(optimizer.averaged.abs().max() < torch.finfo(torch.half).max)
+        sound = math.isfinite(sum(losses)) and bool(
+            optimizer.averaged.abs().max() < torch.finfo(torch.half).max
+        )
         psnr = self.validator.score(optimizer.averaged) if sound else -math.inf
         if psnr < standing.best - COLLAPSE:
             raise SrupError(

@@ -53,7 +53,10 @@ class _Stack:
         count, rows, columns = self.shape = shape
         self.span = slice(start, start + count * rows * columns)
         self.left, self.right = (torch.eye(n, device=device).repeat(count, 1, 1) for n in (rows, columns))
-        self.left_covariance, self.right_covariance = torch.zeros_like(self.left), torch.zeros_like(self.right)
+        self.left_covariance, self.right_covariance = (
+            torch.zeros_like(self.left),
+            torch.zeros_like(self.right),
+        )
 
     def of(self, buffer: Tensor) -> Tensor:
         return buffer[self.span].view(self.shape)
@@ -64,7 +67,11 @@ class Optimizer:
         self.weights, self.recipe, soap = weights, recipe, recipe.optimizer == "soap"
         self.betas = (0.95, 0.99) if soap else (0.9, 0.999)
         self.epsilon = 1e-12 if soap else 1e-8
-        self.mean, self.square, self.averaged = torch.zeros_like(weights), torch.zeros_like(weights), weights.clone()
+        self.mean, self.square, self.averaged = (
+            torch.zeros_like(weights),
+            torch.zeros_like(weights),
+            weights.clone(),
+        )
         self.count, self.rate = weights.new_zeros(()), weights.new_zeros(())
         start = self.vectors = sum(p.numel() for p in parameters if p.ndim < 2)
         self.stacks: list[_Stack] = []

@@ -21,7 +21,7 @@ from upscale_cli.training.sources import Source
 TILE = 360  # output pixels a side; a multiple of every scale
 POOL_BYTES = 800 * 2**20
 FEWEST_TILES = 16
-REUSE = 6  # how often the average pixel is seen before the pool is renewed
+REUSE = 8  # how often the average pixel is seen before the pool is renewed
 TILES_PER_DECODE = 12
 
 

@@ -21,12 +21,9 @@ def _patches(x: Tensor) -> Tensor:
 
 
 def _step_sizes(activations: Tensor) -> Tensor:
-    """For each channel of (pixels, C): its largest value with room to spare, over 255 steps."""
+    """For each channel of (pixels, C): its largest value over 255. Clipping outliers costs more than it gains."""
     largest = activations.amax(0)
-    return largest.clamp(min=1e-3 * float(largest.max()) + 1e-12) * HEADROOM / 255
-
-
-HEADROOM = 1.0
+    return largest.clamp(min=1e-3 * float(largest.max()) + 1e-12) / 255
 
 
 def _refit(patches: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,12 +50,18 @@ def _rounded(weights: Tensor, gram: Tensor, most: int = 127) -> Tensor:
 
 def _over_copies(kernel: Tensor) -> Tensor:
     """Whole-number weights on the pixels, shared out exactly among their copies."""
-    return torch.cat([(kernel + copy).div(PIXEL_COPIES, rounding_mode="floor") for copy in range(PIXEL_COPIES)], 1)
+    return torch.cat(
+        [(kernel + copy).div(PIXEL_COPIES, rounding_mode="floor") for copy in range(PIXEL_COPIES)], 1
+    )
 
 
 def _layer(weight: Tensor, bias: Tensor, scale: Tensor) -> Int8Layer:
     limit = 2**30
-    return Int8Layer(weight.char().cpu().numpy(), bias.clamp(-limit, limit).int().cpu().numpy(), scale.float().cpu().numpy())
+    return Int8Layer(
+        weight.char().cpu().numpy(),
+        bias.clamp(-limit, limit).int().cpu().numpy(),
+        scale.float().cpu().numpy(),
+    )
 
 
 @torch.no_grad()
@@ -96,9 +99,13 @@ def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
 
     # The last layer shares its scale with the bilinear weights, which must be whole numbers in it.
     weight, bias = (torch.from_numpy(part) * 255 for part in in_pixel_order(chain.layers[-1]))
-    fitted, gram = _refit(_patches(x), rows(F.conv2d(exact, weight, bias, padding=1)), weight * steps[:, None, None], bias)
+    fitted, gram = _refit(
+        _patches(x), rows(F.conv2d(exact, weight, bias, padding=1)), weight * steps[:, None, None], bias
+    )
     bilinear, grain = torch.from_numpy(bilinear_kernel(scale)), scale**2 * (1 if scale % 2 else 4)
-    finest = torch.minimum(127 / fitted[:, :-1].abs().amax(1), 127 * PIXEL_COPIES / bilinear.flatten(1).amax(1))
+    finest = torch.minimum(
+        127 / fitted[:, :-1].abs().amax(1), 127 * PIXEL_COPIES / bilinear.flatten(1).amax(1)
+    )
     divisor = (finest / grain).floor().clamp(min=1) * grain
     detail = _rounded(fitted * divisor[:, None], gram)[:, :-1].reshape(weight.shape)
     # Its bias cancels what a flat picture gives, so that flat areas keep their exact level.

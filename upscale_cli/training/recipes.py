@@ -19,16 +19,16 @@ class Recipe:
     weight_decay: float = 0.03
     schedule: Literal["linear", "halving", "constant"] = "linear"
     loss: Literal["l1", "mse"] = "l1"
-    polish: float = 0.0  # the last share of the run, which minimises each crop's RMS error instead
-    chroma: float = 1.0  # how much an error in colour counts, against one in brightness
+    polish: float = 0.25  # the last share of the run, which minimises each crop's RMS error instead
+    chroma: float = 0.5  # how much an error in colour counts, against one in brightness
     batch: int = 16
     crop: int = 40  # side of a crop in input pixels
     patch: int = 0  # side of a crop in output pixels; if set, it replaces `crop`
     clip: float = 1.0  # largest norm of the gradient; 0 for none
     average: float = 0.999  # decay of the averaged weights; 0 for none
-    detail: float = 1.0  # a tile is drawn in proportion to its detail to this power
+    detail: float = 0.5  # a tile is drawn in proportion to its detail to this power
     damage: bool = False  # real-world damage instead of clean bicubic inputs
-    drawings: float = 0.0  # share of tiles that are generated text and line art
+    drawings: float = 0.02  # share of tiles that are generated text and line art
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -53,11 +53,19 @@ class Recipe:
         return self.lr * min(1, max((step + 1) / WARM_UP_STEPS, 10 * progress), (1 - progress) / 0.8)
 
 
-_PAPER = {"optimizer": "adam", "weight_decay": 0, "chroma": 1, "clip": 0, "detail": 0, "drawings": 0, "polish": 0}
+_PAPER = {
+    "optimizer": "adam",
+    "weight_decay": 0,
+    "chroma": 1,
+    "clip": 0,
+    "detail": 0,
+    "drawings": 0,
+    "polish": 0,
+}
 _ADSCPN = {**_PAPER, "loss": "l1", "lr": 5e-4, "schedule": "halving", "batch": 16}
 NAMED: dict[str, dict[str, object]] = {
     "best": {},
-    "photo": {"damage": True},
+    "photo": {"damage": True, "drawings": 0.04},
     "adscpn": {**_ADSCPN, "patch": 96},
     "adscpn-plus": {**_ADSCPN, "patch": 192},
     "cans": {**_PAPER, "loss": "mse", "lr": 3e-4, "schedule": "constant", "batch": 32, "crop": 32},

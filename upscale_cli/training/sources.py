@@ -9,11 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.errors import SrupError
-from upscale_cli.images.alpha import flatten
-from upscale_cli.images.picture import Colour, to_depth
-from upscale_cli.images.read import read
 from upscale_cli.quality.layouts import Pair, find_pairs
-from upscale_cli.quality.resize import shrink
+from upscale_cli.quality.samples import read_pair
 
 CACHE_BYTES = 2**30
 
@@ -34,36 +31,15 @@ class Source:
     cached: Pixels | None = None
 
     def pixels(self) -> Pixels:
-        if self.cached:
-            return self.cached
-        sharp = _read_rgb(self.pair.truth)
-        if self.pair.small is None:
-            return None, sharp
-        small, scale = _read_rgb(self.pair.small), self.scale
-        height, width = sharp.shape[0] // scale, sharp.shape[1] // scale
-        if small.shape == sharp.shape and height and width:
-            small = shrink(small[: height * scale, : width * scale], scale)
-        elif small.shape[:2] != (height, width):
-            raise SrupError(
-                f"{self.pair.small}: is {small.shape[1]}×{small.shape[0]}, "
-                f"but at scale {scale} its original needs {width}×{height}"
-            )
-        return small, sharp[: height * scale, : width * scale]
-
-
-def _read_rgb(path: Path) -> np.ndarray:
-    frame = next(read(path).frames())
-    if frame.colour is Colour.CMYK:
-        raise SrupError(f"{path}: is CMYK; training needs RGB or grey")
-    pixels = to_depth(frame.pixels, np.dtype(np.uint8))
-    pixels = flatten(pixels, 1) if frame.alpha else pixels
-    return pixels.repeat(3, axis=2) if frame.colour is Colour.GREY else np.ascontiguousarray(pixels)
+        return self.cached or read_pair(self.pair, self.scale)
 
 
 def check(folders: Sequence[Path], scale: int, least: int, workers: Executor) -> list[Source]:
     """Decode every picture once. Raises BadData naming each one that is unreadable, small or mismatched."""
     problems: list[str] = []
-    sources = [Source(pair, scale) for folder in folders for pair in find_pairs(folder, scale)]
+    sources = [
+        Source(pair, scale) for folder in folders for pair in find_pairs(folder, scale, unmatched=problems)
+    ]
     total, room, lock = len(sources) + len(problems), CACHE_BYTES, threading.Lock()
 
     def problem(source: Source) -> str | None:

@@ -36,11 +36,18 @@ def measure(result: Tensor, truth: Tensor, recipe: Recipe, polishing: Tensor) ->
 
 class Stepper:
     def __init__(self, network: Network, pool: Pool, device: torch.device, compiled: bool) -> None:
-        self.network, self.pool, self.device, self.recipe = network.to(device).train(), pool, device, pool.recipe
+        self.network, self.pool, self.device, self.recipe = (
+            network.to(device).train(),
+            pool,
+            device,
+            pool.recipe,
+        )
         self.parameters, weights = share_one_buffer(network.requires_grad_())
         self.optimizer = Optimizer(self.parameters, weights, self.recipe)
         self.loss_sum, self.polishing = weights.new_zeros(()), weights.new_zeros(())
-        self.world, self.rank = (distributed.get_world_size(), distributed.get_rank()) if distributed.is_initialized() else (1, 0)
+        self.world, self.rank = (
+            (distributed.get_world_size(), distributed.get_rank()) if distributed.is_initialized() else (1, 0)
+        )
         self.take_crops, self.measure = take_crops, measure
         if compiled:
             for block in network.repeated():
@@ -58,7 +65,9 @@ class Stepper:
             self.small: Tensor = small.to(self.device)
             self.sharp: Tensor = sharp.to(self.device)
             self.crops = self.table[0].clone()
-        self.run = self.run or (self._capture() if self.device.type == "cuda" and self.world == 1 else self._step)
+        self.run = self.run or (
+            self._capture() if self.device.type == "cuda" and self.world == 1 else self._step
+        )
 
     def __call__(self, step: int, progress: float) -> None:
         assert self.run
@@ -76,7 +85,9 @@ class Stepper:
     def _step(self) -> None:
         small = self.take_crops(self.small, self.crops, self.pool.crop, 1)
         sharp = self.take_crops(self.sharp, self.crops, self.pool.crop, self.pool.scale)
-        with torch.autocast(self.device.type, torch.bfloat16, has_native_bf16(self.device), cache_enabled=False):
+        with torch.autocast(
+            self.device.type, torch.bfloat16, has_native_bf16(self.device), cache_enabled=False
+        ):
             result = self.network(small)
         loss = self.measure(result, sharp, self.recipe, self.polishing)
         gradient = flatten(torch.autograd.grad(loss, self.parameters))

@@ -1,7 +1,7 @@
 """Scoring on pictures that training never sees."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +32,9 @@ def hold_out(sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
 class Validator:
     """Holds a second copy of the network, for the averaged weights."""
 
-    def __init__(self, network: Network, sources: Sequence[Source], recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, network: Network, sources: Sequence[Source], recipe: Recipe, device: torch.device
+    ) -> None:
         self.network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
         self.weights = share_one_buffer(self.network)[1]
         rng, scale, recipe = np.random.default_rng(0), network.scale, replace(recipe, drawings=0)
@@ -40,9 +42,13 @@ class Validator:
 
     def score(self, weights: Tensor) -> float:
         self.weights.copy_(weights)
-        scores = []
-        for small, sharp in self.tiles:
+
+        def enlarge(small: np.ndarray) -> np.ndarray:
             x = torch.tensor(small, device=weights.device)[None].permute(0, 3, 1, 2) / 255
-            y = self.network(x)[0].permute(1, 2, 0).mul(255).round().clamp(0, 255).byte().cpu().numpy()
-            scores.append(min(CEILING, psnr(y, sharp, self.network.scale)))
-        return float(np.mean(scores))
+            return self.network(x)[0].permute(1, 2, 0).mul(255).round().clamp(0, 255).byte().cpu().numpy()
+
+        return self.mean_psnr(enlarge)
+
+    def mean_psnr(self, enlarge: Callable[[np.ndarray], np.ndarray]) -> float:
+        scores = [psnr(enlarge(small), sharp, self.network.scale) for small, sharp in self.tiles]
+        return float(np.minimum(scores, CEILING).mean())

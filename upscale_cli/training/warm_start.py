@@ -27,4 +27,6 @@ def warm_start(network: Network, path: Path) -> None:
     try:
         network.load_state_dict(state)
     except RuntimeError as error:
-        raise UsageError(f"{path} holds a {donor.name} whose layers do not fit this {network.name}") from error
+        raise UsageError(
+            f"{path} holds a {donor.name} whose layers do not fit this {network.name}"
+        ) from error
