@@ -94,7 +94,7 @@ def command(
         plan = runs.Plan(
             network,
             scale,
-            (donor.config if donor else {}) | parse_assignments(options or ()),
+            (donor.config if donor and donor.network == network else {}) | parse_assignments(options or ()),
             recipes.find(recipe or recipes.default_name(network), network, parse_assignments(tune or ())),
             [str(folder.resolve()) for folder in data],
             str(val.resolve()) if val else None,
