@@ -229,6 +229,8 @@ print(upscaler.precision, "torch" in sys.modules)
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"], str(tmp_path))
     environment = os.environ | homes | {"ONEDNN_MAX_CPU_ISA": isa}
     del environment["ORT_DISABLE_TELEMETRY"]
-    said = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True).stdout
+    said = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    ).stdout
     assert said.split() == ["int8" if has_native_int8() and not isa else "fp32", "False"]
     assert list(tmp_path.iterdir()) == []

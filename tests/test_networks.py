@@ -73,7 +73,13 @@ def test_a_weight_file_describes_itself(tmp_path):
 
 def test_format_1_still_opens(tmp_path):
     """Written out by hand, so that a change to the names or the header cannot pass unseen."""
-    header = {"format": 1, "network": "swift", "scale": 2, "config": {"channels": 4, "layers": 1}, "training": {}}
+    header = {
+        "format": 1,
+        "network": "swift",
+        "scale": 2,
+        "config": {"channels": 4, "layers": 1},
+        "training": {},
+    }
     shapes = {"head": (4, 3, 3, 3), "body.0": (4, 4, 3, 3), "tail": (12, 4, 3, 3)}
     tensors = {f"{name}.weight": torch.zeros(shape).half() for name, shape in shapes.items()}
     tensors |= {f"{name}.bias": torch.full(shape[:1], 0.125).half() for name, shape in shapes.items()}

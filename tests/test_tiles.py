@@ -19,7 +19,8 @@ def test_spans_cover_an_axis_with_aligned_context(reach, length, longest, wrap):
         assert span.read_start <= (start - reach.halo if wrap else max(0, start - reach.halo))
         assert span.read_stop >= (span.stop + reach.halo if wrap else min(length, span.stop + reach.halo))
         assert wrap or 0 <= span.read_start < span.read_stop <= length
-        assert start < (start := reach.following(span, length)) <= span.stop
+        start = reach.following(span, length)
+        assert span.start < start <= span.stop
 
 
 @settings(max_examples=300)

@@ -68,7 +68,20 @@ def test_a_run_learns_and_leaves_weights_that_upscale(srup, data, tmp_path):
 @pytest.mark.parametrize(("network", "recipe"), [("adscpn", "adscpn"), ("cans", "cans"), ("adscpn", "best")])
 def test_the_papers_networks_learn(srup, data, tmp_path, network, recipe):
     small = ["--set", "blocks=1", "--set", "channels=16", "--tune", "crop=12", "--tune", "batch=4", "-s", 3]
-    srup("train", "--data", data, "--out", tmp_path / "run", "-m", network, "--recipe", recipe, "--steps", 60, *small)
+    srup(
+        "train",
+        "--data",
+        data,
+        "--out",
+        tmp_path / "run",
+        "-m",
+        network,
+        "--recipe",
+        recipe,
+        "--steps",
+        60,
+        *small,
+    )
     log = log_of(tmp_path / "run")
     assert float(log[-1]["psnr"]) > float(log[0]["psnr"])
 
@@ -130,7 +143,12 @@ def test_every_bad_file_is_named_before_training(srup, data, tmp_path):
     (truths / "3.png").write_bytes((truths / "3.png").read_bytes()[:300])
     outcome = srup("train", "--data", tmp_path, "--out", tmp_path / "run", *TINY)
     assert outcome.code == 1
-    assert [name for name in ("0", "1", "2", "3", "4", "tiny") if f"{name}.png" in outcome.err] == ["2", "3", "4", "tiny"]
+    assert [name for name in ("0", "1", "2", "3", "4", "tiny") if f"{name}.png" in outcome.err] == [
+        "2",
+        "3",
+        "4",
+        "tiny",
+    ]
     assert not (tmp_path / "run").exists()
 
 
@@ -162,16 +180,25 @@ def test_memory_is_bounded_and_rounds_cover_a_larger_set(tmp_path, monkeypatch):
 @given(st.integers(0, 7), st.integers(0, 6), st.integers(0, 6), st.sampled_from(catalog.SCALES))
 def test_crops_of_input_and_truth_stay_aligned(turn, top, left, scale):
     small = torch.from_numpy(scene(10, 10))[None]
-    sharp, crop = small.repeat_interleave(scale, 1).repeat_interleave(scale, 2), torch.tensor([[0, top, left, turn]])
+    sharp, crop = (
+        small.repeat_interleave(scale, 1).repeat_interleave(scale, 2),
+        torch.tensor([[0, top, left, turn]]),
+    )
     taken = take_crops(small, crop, 4, 1)
     assert torch.equal(take_crops(sharp, crop, 4, scale)[..., ::scale, ::scale], taken)
-    assert torch.equal((taken * 255).round().flatten().sort()[0], small[0, top : top + 4, left : left + 4].flatten().sort()[0])
+    assert torch.equal(
+        (taken * 255).round().flatten().sort()[0],
+        small[0, top : top + 4, left : left + 4].flatten().sort()[0],
+    )
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
 def test_damage_neither_shifts_nor_tints(scale):
     sharp, rng = scene(144, 144), np.random.default_rng(0)
-    clean, inputs = shrink(sharp, scale).astype(float), np.stack([damaged(sharp, scale, rng) for _ in range(150)])
+    clean, inputs = (
+        shrink(sharp, scale).astype(float),
+        np.stack([damaged(sharp, scale, rng) for _ in range(150)]),
+    )
     error = inputs.mean(0) - clean
     assert np.abs(inputs - clean).mean() > 1.5
     assert np.abs(error.mean((0, 1))).max() < 0.5
@@ -241,7 +268,9 @@ def test_two_processes_under_torchrun_train_as_one_does(srup, data, tmp_path, mo
         port = free.getsockname()[1]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     launch += [f"--master-port={port}", "-m", "upscale_cli", *map(str, command), "--out", tmp_path / "two"]
-    done = subprocess.run(launch, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
+    done = subprocess.run(
+        launch, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True
+    )
     assert (done.returncode, len(done.stdout.splitlines())) == (0, 1), done.stderr
     srup(*command, "--out", tmp_path / "one")
     one, two = (state_of(tmp_path / name)["mean"] for name in ("one", "two"))

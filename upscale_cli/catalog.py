@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,8 @@ def user_folder() -> Path:
 
 
 def _built_in(name: str) -> Model:
-    from upscale_cli import weights
-
-    paths = {scale: Path(weights.__file__).with_name(f"{name}_x{scale}.safetensors") for scale in SCALES}
+    folder = Path(import_module("upscale_cli.weights").__path__[0])
+    paths = {scale: folder / f"{name}_x{scale}.safetensors" for scale in SCALES}
     return Model(name, {scale: path for scale, path in paths.items() if path.exists()})
 
 

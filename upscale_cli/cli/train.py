@@ -78,9 +78,7 @@ def command(
             recipe or recipes.default_name(plan.network), plan.network, parse_assignments(tune or ())
         )
         if changed or not parse_assignments(options or ()).items() <= plan.options.items():
-            raise UsageError(
-                "--resume keeps the run's recipe and network; to change them, start anew with --init"
-            )
+            raise UsageError("--resume keeps the recipe and network; to change them, start anew with --init")
     elif not data:
         raise UsageError("--data is needed, unless a run is resumed")
     elif any(
@@ -114,13 +112,11 @@ def command(
         row = {"model": plan.network, "scale": plan.scale, "steps": standing.step, "minutes": spent}
         say_json(row | {"psnr": standing.best, "weights": weights})
     elif leader:
-        say(
-            f"{weights}: {standing.best:.2f} dB on held-out pictures after {standing.step} steps, {spent:.1f} min"
-        )
+        say(f"{weights}: {standing.best:.2f} dB held out, after {standing.step} steps in {spent:.1f} min")
 
 
 def _as_stored(plan: "Plan", data: list[Path] | None, **asked: Any) -> "Plan":
-    """The first command may be repeated with --resume, but not changed, except for where the data now lies."""
+    """The first command may be repeated with --resume, but not changed, except for where the data lies."""
     from dataclasses import replace
 
     for key, value in asked.items():

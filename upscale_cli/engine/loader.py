@@ -60,7 +60,7 @@ class Engine:
 
     @cached_property
     def denoises(self) -> bool:
-        """Whether it was trained to take noise and compression away. Unknown, so False, for community models."""
+        """Whether it was trained to take noise and compression away. False for community models."""
         header = catalog.read_header(next(iter(self._model.files.values()))) if self._model.files else None
         return header is not None and not header.clean_trained
 
@@ -141,6 +141,6 @@ def _without_torch(path: Path, precision: Precision) -> Runner | None:
         return FloatChain(folded, header.scale)
     if not has_native_int8():  # nor bf16 then, which came later
         return FloatChain(folded, header.scale) if precision is Precision.AUTO else None
-    if folded.int8 and (precision is Precision.INT8 or header.training["int8_loss"] <= INT8_TOLERANCE):
+    if folded.int8 and (precision is Precision.INT8 or header.training.get("int8_loss", 1) <= INT8_TOLERANCE):
         return Int8Chain(folded, header.scale)
     return None

@@ -27,7 +27,7 @@ class Reach:
     feather: int = 0  # for a model that cannot tile exactly: how far neighbours overlap, to be blended
 
     def span(self, start: int, length: int, longest: int, wrap: bool) -> Span:
-        """The tile at `start`, when what is left of `length` is cut evenly into pieces of at most `longest`."""
+        """The tile at `start`, when the rest of `length` is cut into even pieces of at most `longest`."""
         left = length - start
         stop = start + math.ceil(left / math.ceil(left / max(longest, 2 * self.feather, 1)))
         stop = min(length, stop + self.feather)

@@ -79,8 +79,10 @@ class TorchRunner(Runner):
     def peak_memory(self) -> int | None:
         return torch.cuda.max_memory_allocated(self._device) if self._device.type == "cuda" else None
 
-    def _scaled(self, kept: tuple[slice, ...]) -> tuple[slice, ...]:
-        return tuple(slice(span.start * self.scale, span.stop * self.scale) for span in kept)
+    def _kept(self, enlarged: Tensor, kept: tuple[slice, ...]) -> Tensor:
+        """NCHW → NHWC, without the halo."""
+        rows, columns = (slice(span.start * self.scale, span.stop * self.scale) for span in kept)
+        return enlarged[..., rows, columns].permute(0, 2, 3, 1)
 
 
 class NetworkRunner(TorchRunner):
@@ -98,10 +100,10 @@ class NetworkRunner(TorchRunner):
         scale = self.scale
         detail = self.folded((x - CENTRE).to(self._dtype), survey)[..., *kept]
         # Bilinear enlargement needs a halo of one pixel only.
-        near = [slice(max(0, span.start - 1), span.stop + 1) for span in kept]
+        rows, columns = near = [slice(max(0, span.start - 1), span.stop + 1) for span in kept]
         inner = tuple(slice(k.start - n.start, k.stop - n.start) for k, n in zip(kept, near, strict=True))
-        base = F.interpolate(x[..., *near] * white, scale_factor=scale, mode="bilinear")
-        y = base[..., *self._scaled(inner)].permute(0, 2, 3, 1)
+        base = F.interpolate(x[..., rows, columns] * white, scale_factor=scale, mode="bilinear")
+        y = self._kept(base, inner)
         shuffled = detail.unflatten(1, (3, scale, scale)).permute(0, 4, 2, 5, 3, 1)
         y.unflatten(2, (-1, scale)).unflatten(1, (-1, scale)).add_(shuffled, alpha=white)
         return y
@@ -118,4 +120,4 @@ class ForeignRunner(TorchRunner):
         self.whole = foreign.whole
 
     def _enlarge(self, x: Tensor, kept: tuple[slice, slice], white: float, survey: Any) -> Tensor:
-        return self.module(x.to(self._dtype))[..., *self._scaled(kept)].permute(0, 2, 3, 1).float() * white
+        return self._kept(self.module(x.to(self._dtype)), kept).float() * white

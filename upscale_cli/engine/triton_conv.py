@@ -69,9 +69,9 @@ class TritonConv(CudnnConv):
         if not self.fits:
             return super().__call__(x, add, gated)
         (count, _, height, width), (outputs, inputs, rows, columns) = x.shape, self.weight.shape
-        x, *extras = (
-            t if t is None else t.permute(0, 2, 3, 1).contiguous() for t in (x, add, *(gated or (None, None)))
-        )  # type: ignore[assignment]
+        others = (add, *(gated or (None, None)))
+        extras = [other if other is None else other.permute(0, 2, 3, 1).contiguous() for other in others]
+        x = x.permute(0, 2, 3, 1).contiguous()
         out, total = x.new_empty(count, height, width, outputs), count * height * width
         with torch.cuda.device_of(x):
             _convolve[(triton.cdiv(total, PIXELS),)](

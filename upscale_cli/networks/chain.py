@@ -27,7 +27,7 @@ class Int8Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Chain:
-    """The first layer reads the edge-padded picture, and the others pad with zeros. All but the last end in ReLU.
+    """The first layer reads the edge-padded picture, the others pad with zeros, and ReLU lies between.
 
     In the int8 form, the last layer reads the pixels too, and gives the result's own levels, ordered
     (row, column, colour), with the bilinear enlargement already added.

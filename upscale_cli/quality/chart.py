@@ -9,10 +9,9 @@ from upscale_cli.quality.columns import COLUMNS, Row
 _WIDTH, _HEIGHT = 400, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 384, 14, 254
 _LINE, _LETTER = 12, 6.5  # the room that a label takes
-_LONGEST_LABEL = 24
 
 
-def scatter(rows: Sequence[Row], key: str, title: str) -> str:
+def scatter(rows: Sequence[Row], key: str, title: str, longest_label: int = 24) -> str:
     """A point for each row that has the cost `key`; hollow if published. Empty if there is none."""
     rows = sorted(
         (row for row in rows if row.get(key) is not None and math.isfinite(row["psnr"])),
@@ -46,7 +45,7 @@ def scatter(rows: Sequence[Row], key: str, title: str) -> str:
     occupied = [(x - 4, x + 4, y + 4) for x, y in points]  # left, right, baseline
     for row, (x, y) in zip(rows, points, strict=True):
         name = row["model"]
-        label = name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}"
+        label = name if len(name) <= longest_label else f"…{name[1 - longest_label :]}"
         length = len(label) * _LETTER
         leftward = x + 8 + length > _WIDTH
         left, baseline = x - 8 - length if leftward else x + 8, y + 4

@@ -142,7 +142,7 @@ class Trainer:
         if psnr < standing.best - COLLAPSE:
             raise SrupError(
                 f"training diverged by step {standing.step}; {self.folder / RUN_WEIGHTS} keeps the last good "
-                f"weights ({standing.best:.2f} dB). Start again with a lower rate, such as --tune lr={plan.recipe.lr / 4:g}"
+                f"weights ({standing.best:.2f} dB). Try --tune lr={plan.recipe.lr / 4:g}"
             )
         row = {"step": standing.step, "minutes": round(standing.seconds / 60, 3), "psnr": round(psnr, 4)}
         if psnr >= standing.best and self.stepper.rank == 0:

@@ -53,7 +53,7 @@ def cut(
 
 
 def _detail(sharp: np.ndarray) -> float:
-    """Mean contrast between neighbours, in levels: floored so that skies count, capped so that noise doesn't rule."""
+    """Mean contrast between neighbours: floored so that skies count, capped so that noise does not rule."""
     green = cv2.extractChannel(sharp, 1)
     return float(np.clip(cv2.absdiff(green[1:, 1:], green[:-1, :-1]).mean(), 2, 10))
 

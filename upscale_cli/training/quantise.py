@@ -21,7 +21,7 @@ def _patches(x: Tensor) -> Tensor:
 
 
 def _step_sizes(activations: Tensor) -> Tensor:
-    """For each channel of (pixels, C): its largest value over 255. Clipping outliers costs more than it gains."""
+    """Each channel's largest value, over 255. Clipping outliers costs more than it gains."""
     largest = activations.amax(0)
     return largest.clamp(min=1e-3 * float(largest.max()) + 1e-12) / 255
 
@@ -68,7 +68,6 @@ def _layer(weight: Tensor, bias: Tensor, scale: Tensor) -> Int8Layer:
 def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
     """`samples` are (N, H, W, 3) uint8."""
     head, *body = ([torch.from_numpy(part) for part in layer] for layer in chain.layers[:-1])
-    count, height, width, _ = samples.shape
     pixels = F.pad(torch.from_numpy(samples).permute(0, 3, 1, 2).float(), [1] * 4, "replicate")
 
     def rows(x: Tensor) -> Tensor:
@@ -79,7 +78,7 @@ def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
         return F.pad((F.conv2d(x, weight, bias) * gain[:, None, None]).round().clamp(0, 255), [1] * 4)
 
     # The first layer is only rounded, with its centre taps keeping each kernel's sum at exactly zero.
-    exact = F.conv2d(pixels / 255, *head).relu()
+    exact = F.conv2d(pixels / 255, head[0], head[1]).relu()
     steps = _step_sizes(rows(exact))
     unit = head[0].flatten(1).abs().amax(1).clamp(min=1e-6) / (127 * PIXEL_COPIES - 8)
     kernel = (head[0] / unit[:, None, None, None]).round()

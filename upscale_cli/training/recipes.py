@@ -34,8 +34,8 @@ class Recipe:
     def __post_init__(self) -> None:
         limits = {
             "lr": (1e-9, 1e3), "weight_decay": (0, 1), "chroma": (0, 10), "batch": (1, 4096),
-            "crop": (8, LARGEST_PATCH), "patch": (0, LARGEST_PATCH), "clip": (0, 1e6), "average": (0, 0.99999),
-            "detail": (0, 4), "polish": (0, 1), "drawings": (0, 0.9), "seed": (0, 2**32),
+            "crop": (8, LARGEST_PATCH), "patch": (0, LARGEST_PATCH), "clip": (0, 1e6),
+            "average": (0, 0.99999), "detail": (0, 4), "polish": (0, 1), "drawings": (0, 0.9), "seed": (0, 2**32),
         }  # fmt: skip
         for key, (low, high) in limits.items():
             if not low <= getattr(self, key) <= high:
