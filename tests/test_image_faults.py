@@ -244,3 +244,15 @@ def test_a_png_needs_no_library_but_libvips():
         "assert not {'torch', 'cv2', 'PIL'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], input=SAMPLES["PNG"], check=True)
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "group3", "group4", "packbits", "tiff_adobe_deflate"])
+def test_a_hole_in_a_tiff_strip_is_refused_but_a_flawed_tag_is_not(compression):
+    pixels, mode = ramp(64, 64) + noise(64, 64, 3) // 32, "1" if "group" in compression else None
+    source = saved(pixels, "TIFF", mode, compression=compression, artist="abcdefg")
+    flawed = source.replace(b"abcdefg\0", b"abcdefgh")
+    assert_array_equal(first_frame(flawed).pixels, first_frame(source).pixels)
+    start, length = (opened(source).tag_v2[tag][0] for tag in (273, 279))
+    hole = start + length // 3
+    with pytest.raises(SrupError, match="damaged TIFF"):
+        first_frame(source[:hole] + bytes(length // 3) + source[hole + length // 3 :])

@@ -252,11 +252,91 @@ def test_deep_colour_is_not_cut_to_8_bits(extension):
     )
 
 
-@pytest.mark.parametrize(("layers", "expected"), [(-1, [0, 0, 255, 51]), (0, [204, 204, 255])])
-def test_psd_transparency_is_lifted_off_white(layers, expected):
-    header = b"8BPS" + struct.pack(">H6xHIIHH8x", 1, 4, 1, 1, 8, 3)
-    source = header + struct.pack(">IIh", 6, 2, layers) + bytes([0, 0, 204, 204, 255, 51])
-    assert first_frame(source).pixels[0, 0].tolist() == expected
+def psd(pixels, mode, layers, packed=False):
+    height, width, channels = pixels.shape
+    header = b"8BPS" + struct.pack(">H6xHIIHH8x", 1, channels, height, width, 8 * pixels.itemsize, mode)
+    section = (bytes(8) + b"8BIMLr16" if pixels.itemsize == 2 else b"") + struct.pack(">Ih", 2, layers)
+    rows = [
+        row.astype(f">u{pixels.itemsize}").tobytes() for plane in pixels.transpose(2, 0, 1) for row in plane
+    ]
+    if packed:
+        rows = [(len(row) + 1).to_bytes(2) for row in rows] + [bytes([len(row) - 1]) + row for row in rows]
+    return header + len(section).to_bytes(4) + section + packed.to_bytes(2) + b"".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("mode", "layers", "stored", "expected"),
+    [
+        (3, -1, [204, 204, 255, 51], [0, 0, 255, 51]),
+        (3, 0, [204, 204, 255, 51], [204, 204, 255]),
+        (3, -1, [120, 204, 255, 51], [120, 204, 255, 51]),  # as ImageMagick writes it
+        (3, -1, [204, 204, 255, 51, 7], [0, 0, 255, 51]),
+        (1, -1, [204, 51], [0, 51]),
+        (4, -1, [204, 255, 255, 255, 51], [255, 0, 0, 0, 51]),
+    ],
+)
+@pytest.mark.parametrize(("dtype", "unit"), [(np.uint8, 1), (np.uint16, 257)])
+def test_psd_transparency_is_lifted_off_white(mode, layers, stored, expected, dtype, unit):
+    source = psd(np.array([[stored]], dtype) * unit, mode, layers)
+    assert first_frame(source).pixels[0, 0].tolist() == [value * unit for value in expected]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_psd_keeps_its_depth(packed, dtype):
+    pixels = noise(5, 7, 4, dtype)
+    assert_array_equal(first_frame(psd(pixels, 3, 1, packed)).pixels, pixels[..., :3], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("masks", "word", "expected"),
+    [
+        ((0x7C00, 0x3E0, 0x1F, 0x8000), 0x7C00, [255, 0, 0, 0]),
+        ((0xF00, 0xF0, 0xF, 0xF000), 0x81F2, [17, 255, 34, 136]),
+        ((0xF800, 0x7E0, 0x1F, 0), 0x7E0, [0, 255, 0]),
+    ],
+)
+def test_16_bit_bmp_keeps_its_alpha(masks, word, expected):
+    header = struct.pack("<2sI4xIIiiHHI20x4I", b"BM", 78, 70, 56, 1, 2, 1, 16, 3, *masks)
+    pixels = first_frame(header + struct.pack("<H2xH2x", 0xFFFF, word)).pixels
+    assert pixels[:, 0].tolist() == [expected, [255] * len(expected)]
+
+
+def test_a_bmp_channel_not_declared_as_alpha_is_named():
+    pixels = noise(4, 5, 4)
+    result, notes = enlarged(saved(pixels, "BMP"))
+    assert_array_equal(opened(result), doubled(pixels[..., :3]))
+    assert "fourth channel" in notes
+    pixels[..., 3] = 0
+    assert not enlarged(saved(pixels, "BMP"))[1]
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_doubles_become_singles(channels):
+    pixels = noise(5, 7, channels, np.float64)
+    assert_array_equal(first_frame(tiff(pixels)).pixels, pixels.astype(np.float32), strict=True)
+
+
+def test_a_lab_tiff_large_enough_to_be_mapped_has_the_same_colours(tmp_path, monkeypatch):
+    path = tmp_path / "lab.tif"
+    path.write_bytes(tiff(np.full((4, 4, 3), (128, 0, 0), np.uint8), photometric="cielab"))
+    monkeypatch.setattr("upscale_cli.images.read.MAPPED_FROM", 0)
+    assert_allclose(first_frame(path).pixels, 119, atol=2)
+
+
+def test_jp2_keeps_exif_and_iptc():
+    pixels, tags, iptc = noise(5, 7, 3), Image.Exif(), b"\x1c\x02\x19\0\x02kw"
+    tags.update({274: 6, 315: "Ada"})
+    source = saved(pixels, "JPEG2000")
+    for body in (
+        b"JpgTiffExif->JP2" + tags.tobytes()[6:],
+        bytes.fromhex("33c7a4d2b81d4723a0baf1a3e097ad38") + iptc,
+    ):
+        source += (len(body) + 8).to_bytes(4) + b"uuid" + body
+    result = opened(enlarged(source)[0])
+    assert_array_equal(result, doubled(np.rot90(pixels, -1)))
+    assert dict(result.getexif()) == {274: 1, 315: "Ada"}
+    assert first_frame(source).metadata.iptc == iptc
 
 
 def test_heic():

@@ -92,7 +92,7 @@ class Upscaler:
         sizing, writing = Sizing(scale, width, height), WriteOptions(quality, strip, dpi)
         settings = Settings(sizing, wrap, tta, raw_channels, None, writing, self._limits)
         picture = read(Path(source), self._limits)
-        job, path = prepare(picture, Path(source), Path(target) if target else None, settings, self._lane)
+        job, path = prepare(picture, Path(source), target, settings, self._lane)
         with staged(path, overwrite=overwrite) as file:
             return path, job.write(file)
 

@@ -56,8 +56,6 @@ def command(
         raise UsageError("--json and the picture cannot share stdout; name a file with -o")
     if piped and sys.stdout.isatty():
         raise UsageError("will not write a picture to the terminal; name a file with -o")
-    if output and output.endswith(("/", os.sep)) and not os.path.isdir(output):
-        raise UsageError(f"{output}: no such folder")
 
     lane = Lane(engine)
     picture = read(sys.stdin.buffer.read() if source == "-" else Path(source), settings.limits)
@@ -65,7 +63,7 @@ def command(
         job, target = Job(picture, settings.format or default_format(picture.format), settings, lane), None
     else:
         named = Path("stdin" if source == "-" else source)
-        job, target = prepare(picture, named, Path(output) if output else None, settings, lane)
+        job, target = prepare(picture, named, output, settings, lane)
     truth = _truth(reference, job, settings) if reference else None
     if compare and os.path.realpath(compare) in (os.path.realpath(source), os.path.realpath(target or "-")):
         raise UsageError("--compare needs a file of its own")

@@ -32,7 +32,7 @@ READERS = {
     "DDS": ("read_only", "dds"),
     "ICO": ("read_only", "ico"),
     "JP2": ("read_only", "jp2"),
-    "PSD": ("read_only", "psd"),
+    "PSD": ("psd", "read"),
     "QOI": ("read_only", "qoi"),
     "PNM": ("read_only", "pnm"),
     "PFM": ("read_only", "pnm"),

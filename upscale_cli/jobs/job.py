@@ -1,5 +1,6 @@
 """One picture from its header to its last written row."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -141,10 +142,13 @@ def result_name(source: Path, format: Format, tag: str) -> str:
 
 
 def prepare(
-    picture: Picture, source: Path, target: Path | None, settings: Settings, lane: Lane
+    picture: Picture, source: Path, output: str | os.PathLike[str] | None, settings: Settings, lane: Lane
 ) -> tuple[Job, Path]:
-    """A job for one file, and where it goes: `target`, or a made-up name in that folder or the source's."""
+    """A job for one file, and where it goes: `output`, or a made-up name in that folder or the source's."""
+    target = Path(output) if output else None
     if target is not None and not target.is_dir():
+        if str(output).endswith(("/", os.sep)):
+            raise UsageError(f"{output}: no such folder")
         named = format_named(target.suffix) if target.suffix else None
         if named and settings.format and named != settings.format:
             raise UsageError(f"{target} is no name for a {settings.format.name} file")

@@ -2,13 +2,24 @@
 
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from upscale_cli.images.bands import slices
 from upscale_cli.images.codecs import pillow
 from upscale_cli.images.limits import Limits
-from upscale_cli.images.picture import Data, Encoding, Metadata, Page, Picture, grey_as_rgb
+from upscale_cli.images.picture import (
+    Colour,
+    Data,
+    Encoding,
+    Frame,
+    Metadata,
+    Page,
+    Picture,
+    grey_as_rgb,
+    quantise,
+)
 
 INCH = 0.0254
 FILE_HEADER, PLAIN_HEADER, V5_HEADER = 14, 40, 124
@@ -17,15 +28,42 @@ MASKS = (0xFF0000, 0xFF00, 0xFF, 0xFF000000)
 
 
 def read(data: Data, limits: Limits) -> Picture:
-    image = pillow.open_as("BMP", data)
     header = data[FILE_HEADER : FILE_HEADER + V5_HEADER]
+    if header[0] < PLAIN_HEADER:
+        return pillow.still("BMP", pillow.open_as("BMP", data))
+    width, height, bits, compression, *per_metre = struct.unpack_from("<4xii2xHI4xii", header)
     profile = None
     if header[0] == V5_HEADER and header[56:60] == EMBEDDED:
         start, length = struct.unpack_from("<II", header, 112)
         profile = data[FILE_HEADER + start : FILE_HEADER + start + length]
-    across, down = (round(dpi, 1) for dpi in image.info.get("dpi", (0, 0)))
-    density = (across, down) if across > 0 and down > 0 else None
-    return pillow.still("BMP", image, Metadata(icc=profile, density=density))
+    across, down = (round(dots * INCH, 1) for dots in per_metre)
+    metadata = Metadata(icc=profile, density=(across, down) if across > 0 and down > 0 else None)
+    notes: list[str] = []
+
+    def words() -> np.ndarray:
+        stride = -(-width * bits // 32) * 32 // bits
+        stored = np.frombuffer(
+            data, f"<u{bits // 8}", stride * abs(height), *struct.unpack_from("<I", data, 10)
+        )
+        return stored.reshape(-1, stride)[:: -1 if height > 0 else 1, :width]
+
+    def masked() -> Iterator[Frame]:
+        """Pillow knows only some layouts, and drops the alpha of 16-bit ones."""
+        *masks, alpha = struct.unpack_from("<4I", header.ljust(56), PLAIN_HEADER)
+        masks += [alpha] if alpha and header[0] >= 56 else []
+        stored = words()
+        planes = [quantise((stored & mask) * np.float32(255 / mask), np.dtype(np.uint8)) for mask in masks]
+        yield Frame(np.dstack(planes), Colour.RGB, metadata)
+
+    def tell_of_spare_byte(pixels: np.ndarray) -> np.ndarray:
+        if (bits, compression) == (32, 0) and np.ptp(words() >> 24):
+            notes.append("its fourth channel, which the file does not declare as alpha, was left out")
+        return pixels
+
+    if (bits, compression) == (16, BIT_FIELDS):
+        return Picture("BMP", [(width, abs(height))], masked)
+    picture = pillow.still("BMP", pillow.open_as("BMP", data), metadata, tell_of_spare_byte)
+    return replace(picture, notes=notes)
 
 
 def as_bgr(band: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale_cli.images import exif, photoshop
+from upscale_cli.images import exif
 from upscale_cli.images.codecs import boxes, opencv, pillow, png
 from upscale_cli.images.limits import Limits, Size
 from upscale_cli.images.picture import (
@@ -24,6 +24,7 @@ from upscale_cli.images.picture import (
 CUBE_OR_VOLUME = 0x200200
 BC6H = (94, 95, 96)
 XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+EXIF_UUID, IPTC_UUID = b"JpgTiffExif->JP2", bytes.fromhex("33c7a4d2b81d4723a0baf1a3e097ad38")
 SPACE = rb"(?:\s|#[^\n]*\n)+"
 PNM_HEADER = re.compile(rb"P(.)%s(\d{1,10})%s(\d{1,10})(?:%s(\d{1,5}))?" % (SPACE, SPACE, SPACE))
 
@@ -65,59 +66,22 @@ def ico(data: Data, limits: Limits) -> Picture:
     return replace(picture, format="ICO")
 
 
-def psd(data: Data, limits: Limits) -> Picture:
-    version, channels, bits, mode = struct.unpack_from(">H6xH8xHH", data, 4)
-    if version != 1 or bits > 8 or mode not in range(5):
-        variant = (
-            "large (PSB)" if version != 1 else f"{bits}-bit" if bits > 8 else "Lab, duotone or multichannel"
-        )
-        raise Unreadable(f"{variant} PSD is not supported; export it as TIFF")
-    start = 34 + struct.unpack_from(">I", data, 26)[0]
-    end = start + struct.unpack_from(">I", data, start - 4)[0]
-    resources = photoshop.resources(data[start:end])
-    if resources.get(0x421, b"")[4:5] == b"\0":
-        raise Unreadable("this PSD has no merged picture; save it with Maximize Compatibility")
-    section, layer_data, layers = struct.unpack_from(">IIh", data, end)
-    layers = layers if section and layer_data else 0
-    notes = [f"its {abs(layers)} layers come out merged"] if abs(layers) > 1 else []
-    colours = {3: 3, 4: 4}.get(mode, 1)
-    # Only a negative count of layers makes the first extra channel transparency.
-    alpha = layers < 0 and channels > colours
-    if alpha and (mode, channels) != (3, 4):
-        raise Unreadable("transparency in a PSD is supported only for RGB without further channels")
-    if channels > colours + alpha:
-        notes.append("its extra channels, neither colour nor transparency, were left out")
-    across, down = struct.unpack(">I4xI4x", resources.get(photoshop.RESOLUTION, bytes(16)))
-    metadata = Metadata(
-        icc=resources.get(photoshop.ICC),
-        xmp=resources.get(photoshop.XMP),
-        iptc=resources.get(photoshop.IPTC),
-        density=(across / 65536, down / 65536) if across and down else None,
-    )
-    metadata = exif.attach(metadata, resources.get(photoshop.EXIF), notes)
-
-    def mend(pixels: np.ndarray) -> np.ndarray:
-        if not alpha:
-            return pixels[..., :3] if mode == 3 else pixels
-        cover = pixels[..., 3:] / np.float32(255)  # the merged colour is stored laid on white
-        colour = (pixels[..., :3] - 255 * (1 - cover)) / np.where(cover > 0, cover, 1)
-        return np.concatenate([quantise(colour, pixels.dtype), pixels[..., 3:]], axis=2)
-
-    picture = pillow.still("PSD", pillow.open_as("PSD", data), metadata, mend)
-    return replace(picture, sizes=[upright(picture.size, metadata.orientation)], notes=notes)
-
-
 def jp2(data: Data, limits: Limits) -> Picture:
     image = pillow.open_as("JPEG2000", data)
     dpi = image.info.get("dpi")
     metadata = Metadata(density=dpi if dpi and min(dpi) > 0 else None)
     stream = memoryview(data)
+    notes: list[str] = []
     if data[0] == 0:
         for name, body in boxes.walk(stream):
             if name == b"jp2c":
                 stream = body
             elif name == b"uuid" and body[:16] == XMP_UUID:
                 metadata = replace(metadata, xmp=bytes(body[16:]))
+            elif name == b"uuid" and body[:16] == IPTC_UUID:
+                metadata = replace(metadata, iptc=bytes(body[16:]))
+            elif name == b"uuid" and body[:16] == EXIF_UUID:
+                metadata = exif.attach(metadata, bytes(body[16:]), notes)
             elif name == b"jp2h" and (colour := boxes.find(body, b"colr"))[:1] in (b"\x02", b"\x03"):
                 metadata = replace(metadata, icc=bytes(colour[3:]))
     channels, depth = struct.unpack_from(">HB", stream, 40)
@@ -125,8 +89,10 @@ def jp2(data: Data, limits: Limits) -> Picture:
     if bits > 16 or (bits > 8 and (channels == 2 or image.mode == "CMYK")):
         raise Unreadable("signed, over 16-bit, or deep CMYK or grey-and-alpha JPEG 2000 is not supported")
     if bits <= 8:
-        return pillow.still("JP2", image, metadata)
-    return _deep("JP2", data, image.size, 2**bits - 1, metadata)
+        picture = pillow.still("JP2", image, metadata)
+    else:
+        picture = _deep("JP2", data, image.size, 2**bits - 1, metadata)
+    return replace(picture, sizes=[upright(picture.size, metadata.orientation)], notes=notes)
 
 
 def pnm(data: Data, limits: Limits) -> Picture:

@@ -3,14 +3,16 @@
 import mmap
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
+from isal import isal_zlib
 
 from upscale_cli.images import exif, ifd, photoshop, profiles, vips
 from upscale_cli.images.alpha import unpremultiply
 from upscale_cli.images.codecs import opencv
-from upscale_cli.images.codecs.tiff_tags import DESCRIPTIVE, GEO, Tag
+from upscale_cli.images.codecs.tiff_tags import DESCRIPTIVE, GEO, STORAGE, Tag
 from upscale_cli.images.ifd import Field, Structure
 from upscale_cli.images.limits import Limits, Size
 from upscale_cli.images.picture import (
@@ -31,8 +33,9 @@ COLOURS = {0: Colour.GREY, GREY: Colour.GREY, CMYK: Colour.CMYK} | dict.fromkeys
 )
 SENSOR_DATA = (32803, 34892)  # photometric interpretations
 OLD_JPEG, JPEG, LZMA, ZSTD, WEBP = 6, 7, 34925, 50000, 50001
+FAX, PACKBITS, DEFLATE = (2, 3, 4, 32771), 32773, (8, 32946)
 # libvips' wheel has these. Given another, it may return black rather than fail.
-VIPS_COMPRESSIONS = (1, 2, 3, 4, 5, JPEG, 8, 32771, 32773, 32809, 32946)
+VIPS_COMPRESSIONS = (1, 5, JPEG, 32809, PACKBITS, *FAX, *DEFLATE)
 UNSIGNED, FLOAT = 1, 3
 PREMULTIPLIED, STRAIGHT = 1, 2
 COMBINATION = "this TIFF's combination of depth, channels, layout and compression is not supported"
@@ -68,9 +71,16 @@ class _Directory:
         return (*stated, *[0] * count)[:count]
 
     @property
+    def pieces(self) -> Iterator[tuple[int, int]]:
+        """Where each strip or tile starts and ends."""
+        for tags in ((Tag.STRIP_OFFSETS, Tag.STRIP_LENGTHS), (Tag.TILE_OFFSETS, Tag.TILE_LENGTHS)):
+            starts, lengths = (self.fields[tag].values if tag in self.fields else () for tag in tags)
+            yield from ((start, start + length) for start, length in zip(starts, lengths, strict=False))
+
+    @property
     def library(self) -> str:
         bits, compression = self.get(Tag.BITS, 1), self.get(Tag.COMPRESSION, 1)
-        if bits in (10, 12, 14) or compression == WEBP:
+        if bits in (10, 12, 14, 64) or compression == WEBP:
             return "opencv"
         tiled_planes = (
             self.get(Tag.PLANAR) == 2 and Tag.TILE_WIDTH in self.fields and self.get(Tag.SAMPLES) > 1
@@ -152,10 +162,10 @@ def _check(page: _Directory, file_size: int, notes: list[str]) -> None:
     plain = page.photometric in (GREY, RGB) and (page.get(Tag.PLANAR) != 2 or page.get(Tag.SAMPLES) == 1)
     if page.library == "opencv" and (not plain or compression in (LZMA, ZSTD) or (bits == 8 and page.extras)):
         raise Unreadable(COMBINATION)
-    for tags in ((Tag.STRIP_OFFSETS, Tag.STRIP_LENGTHS), (Tag.TILE_OFFSETS, Tag.TILE_LENGTHS)):
-        starts, lengths = (page.fields[tag].values if tag in page.fields else () for tag in tags)
-        if any(start + length > file_size for start, length in zip(starts, lengths, strict=False)):
-            raise Unreadable("truncated TIFF")
+    if bits < 8 and page.photometric == RGB:
+        raise Unreadable(COMBINATION)
+    if any(end > file_size for _, end in page.pieces):
+        raise Unreadable("truncated TIFF")
     spare = len(page.extras) - any(extra in (PREMULTIPLIED, STRAIGHT) for extra in page.extras)
     if spare > 1 and COLOURS[page.photometric] is Colour.GREY:
         raise Unreadable(f"multispectral TIFF ({page.get(Tag.SAMPLES)} bands) is not supported")
@@ -196,33 +206,58 @@ def _metadata(structure: Structure, page: _Directory) -> Metadata:
     )
 
 
-def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory, metadata: Metadata) -> Frame:
-    """Decoders see a file of this one page, with nothing to turn, divide by alpha or convert.
+@contextmanager
+def _alone(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory) -> Iterator[None]:
+    """Decoders see a file of this one page, with nothing to turn, divide by alpha, convert or warn about.
 
     They would each do those differently, and would walk all the pages to reach one.
     """
-    colour, extras, bits = COLOURS[page.photometric], page.extras, page.get(Tag.BITS, 1)
-    lab = page.photometric in (LAB, ICC_LAB)
+    order, room = structure.order, struct.calcsize(structure.pointer)
     changes = {
-        ifd.ORIENTATION: [1],
-        Tag.EXTRA_SAMPLES: [STRAIGHT if extra == PREMULTIPLIED else extra for extra in extras],
-        Tag.PHOTOMETRIC: [RGB if lab else page.photometric],
+        Tag.EXTRA_SAMPLES: [STRAIGHT if extra == PREMULTIPLIED else extra for extra in page.extras],
+        Tag.PHOTOMETRIC: [RGB if page.photometric in (LAB, ICC_LAB) else page.photometric],
     }
+    original = copy[page.at : page.link + room]
     for tag, values in changes.items():
         if field := page.fields.get(tag):
-            changed = Field.of(field.kind, values, structure.order).data[: len(field.data)]
+            changed = Field.of(field.kind, values, order).data[: len(field.data)]
             copy[field.place : field.place + len(changed)] = changed
-    for link, to in ((structure.first_link, page.at), (page.link, 0)):
-        struct.pack_into(structure.order + structure.pointer, copy, link, to)
+    entries = [page.fields[tag].entry for tag in sorted(STORAGE & page.fields.keys())]
+    table = struct.pack(order + ("Q" if structure.big else "H"), len(entries))
+    table += b"".join(copy[at : at + 4 + 2 * room] for at in entries) + bytes(room)
+    copy[page.at : page.at + len(table)] = table
+    struct.pack_into(order + structure.pointer, copy, structure.first_link, page.at)
+    try:
+        yield
+    finally:  # the page's fields are views of a mapped file
+        copy[page.at : page.at + len(original)] = original
 
-    if page.library == "vips":
-        pixels = vips.to_array(vips.load("tiff", copy, unlimited=True))
-    elif page.library == "opencv":
-        pixels = fill_16_bits(opencv.decode(copy), bits)
-    else:
-        from upscale_cli.images.codecs import pillow
 
-        pixels = pillow.to_array(pillow.open_as("TIFF", copy))
+def _verify_deflate(data: memoryview, page: _Directory) -> None:
+    """libtiff stops once a strip is full, which in a damaged one is before the checksum."""
+    for start, end in set(page.pieces):
+        stream = isal_zlib.decompressobj()
+        for at in range(start, end, 1 << 14):
+            if not stream.eof:
+                stream.decompress(data[at : min(at + (1 << 14), end)])
+
+
+def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory, metadata: Metadata) -> Frame:
+    colour, extras, bits = COLOURS[page.photometric], page.extras, page.get(Tag.BITS, 1)
+    library, compression = page.library, page.get(Tag.COMPRESSION)
+    if compression in DEFLATE and page.get(Tag.FILL_ORDER, 1) == 1:
+        _verify_deflate(structure.data, page)
+    # These decoders fill in what is missing and only warn, as libtiff also does of unstated alpha.
+    strict = compression in (*FAX, JPEG, PACKBITS) and (Tag.EXTRA_SAMPLES in page.fields or not extras)
+    with _alone(copy, structure, page):
+        if library == "vips":
+            pixels = vips.to_array(vips.load("tiff", copy, "warning" if strict else "error", unlimited=True))
+        elif library == "opencv":
+            pixels = fill_16_bits(opencv.decode(copy), bits)
+        else:
+            from upscale_cli.images.codecs import pillow
+
+            pixels = pillow.to_array(pillow.open_as("TIFF", copy))
     if page.photometric == PALETTE and pixels.shape[2] < 3:  # libvips finds palettes of greys
         colour = Colour.GREY
     alpha = [at for at, extra in enumerate(extras) if extra in (PREMULTIPLIED, STRAIGHT)][:1]
@@ -236,7 +271,7 @@ def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory,
             pixels = pixels.astype(np.float32)
     if alpha and extras[alpha[0]] == PREMULTIPLIED:
         pixels = unpremultiply(pixels)
-    if lab:
+    if page.photometric in (LAB, ICC_LAB):
         pixels = profiles.lab_to_srgb(pixels, signed=page.photometric == LAB)
     frame = Frame(pixels, colour, metadata)
     return replace(frame, bits=bits) if 8 < bits < 8 * pixels.itemsize else frame

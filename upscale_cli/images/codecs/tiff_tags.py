@@ -10,6 +10,7 @@ class Tag(IntEnum):
     BITS = 258
     COMPRESSION = 259
     PHOTOMETRIC = 262
+    FILL_ORDER = 266
     STRIP_OFFSETS = 273
     SAMPLES = 277
     STRIP_ROWS = 278
@@ -35,6 +36,13 @@ class Tag(IntEnum):
     DNG_VERSION = 50706
 
 
+# All that a decoder needs: size, samples and strips; fax options; predictor, palette and tiles;
+# inks and kinds of sample; JPEG's tables, new and old; YCbCr.
+STORAGE = frozenset(range(256, 260)).union(
+    (262, 266, 273, 277, 278, 279, 284),
+    (292, 293, 317, 320, 322, 323, 324, 325, 332, 338, 339),
+    (347, *range(512, 522), *range(529, 533)),
+)
 # Tags about the picture rather than its storage, which move between a TIFF and an EXIF block:
 # names, description, camera, software, date, artist, computer, rating, copyright, Windows' five.
 DESCRIPTIVE = frozenset(
