@@ -44,7 +44,12 @@ def command(
     )
     for name in catalog.NETWORKS:
         runner = NetworkRunner(load(catalog.find(name).files[SCALE]), device, "fp16")
-        work[name] = partial(runner.folded, x - CENTRE, runner.survey(pixels[None, :96, :96]))
+        for kernels in ("cuDNN", "Triton"):
+            if kernels == "Triton":
+                runner.use_triton()
+            work[f"{name}, {kernels}"] = partial(
+                runner.folded, x - CENTRE, runner.survey(pixels[None, :96, :96])
+            )
 
     def repeated(job: Callable[[], object]) -> None:
         for _ in range(REPEATS):

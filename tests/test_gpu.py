@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import levels_apart, lively, scene
+from samples import levels_apart, scene
 
-from upscale_cli.catalog import NETWORKS
+from upscale_cli.catalog import NETWORKS, find
+from upscale_cli.engine import torch_runners
 from upscale_cli.engine.loader import Engine
-from upscale_cli.networks.folded import Ops
+from upscale_cli.engine.upscaler import Upscaler
+from upscale_cli.networks.files import load
 from upscale_cli.options import EngineOptions, Precision
 from upscale_cli.quality.metrics import psnr
 from upscale_cli.quality.resize import shrink
@@ -56,15 +58,16 @@ def test_running_out_of_memory_shrinks_the_tiles():
     assert torch.cuda.memory_stats()["num_ooms"] > failures
 
 
-@pytest.mark.parametrize("name", ["swift", "adscpn", "cans"])
-def test_the_triton_kernel_computes_the_network(name):
-    from upscale_cli.engine.triton_conv import TritonConv
-
-    network, x, ops = lively(name, 3), torch.rand(1, 3, 45, 67) - 0.5, Ops("cuda", torch.float16)
-    ops.conv_type = TritonConv
-    expected = network.detail(x)
-    result = network.fold(ops)(x.cuda().half()).float().cpu()
-    assert (result - expected).norm() / expected.norm() < 0.01
+@pytest.mark.parametrize("model", ["photo", "adscpn", "cans"])
+def test_a_long_job_changes_to_triton_and_the_pixels_stay(model, monkeypatch):
+    pixels = scene(145, 167)
+    monkeypatch.setattr(torch_runners, "TRITON_AFTER", 1.5 * 145 * 167)
+    runner = torch_runners.NetworkRunner(load(find(model).files[4]), torch.device("cuda", 0), "fp16")
+    upscaler, first = Upscaler(runner, lambda: pytest.fail("NaN in fp16")), runner.folded
+    before = upscaler.upscale(pixels)
+    assert runner.folded is first
+    assert levels_apart(upscaler.upscale(pixels), before) <= 1
+    assert runner.folded is not first
 
 
 def test_training_in_a_cuda_graph_learns_and_repeats_the_cpu(srup, tmp_path):

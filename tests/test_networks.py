@@ -49,6 +49,7 @@ def test_an_untrained_network_is_bilinear_and_every_parameter_learns(name):
 def test_adscpn_keeps_a_batchs_pictures_apart():
     network, x = lively("adscpn", 2, blocks=2), torch.rand(3, 3, 12, 12)
     torch.testing.assert_close(network(x)[1:2], network(x[1:2]))
+    torch.testing.assert_close(network(x), network.train()(x))
 
 
 def test_a_chain_sees_differences_only():

@@ -70,11 +70,12 @@ class ChainRunner(Runner):
     def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, survey: Any) -> None:
         padded = np.pad(tiles, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
         try:
-            result = self._session.run(None, {Graph.INPUT: self._feed(padded)})[0][:, *kept]
+            result = self._session.run(None, {Graph.INPUT: self._feed(padded)})[0]
         except (Fail, RuntimeException) as error:
             if "alloc" in str(error).lower():  # it has no exception type for this
                 raise MemoryError from None
             raise
+        result = result[:, *kept, : 3 * self.scale**2]
         count, height, width, _ = result.shape
         # The pixel shuffle, moving each run of `scale` pixels as one item.
         run = np.dtype((np.void, 3 * self.scale * out.itemsize))
@@ -99,7 +100,10 @@ class Int8Chain(ChainRunner):
         x = graph.node(
             "Concat", graph.node("Pad", x, np.array([0, 1, 1, 0] * 2, np.int64)), graph.INPUT, axis=3
         )
-        super().__init__(chain, scale, graph, _int8_conv(graph, x, chain.int8[-1], 0), 200 * 2**20)
+        # The fast kernel wants outputs in eights.
+        spare = -len(chain.int8[-1].bias) % 8
+        last = Int8Layer(*(np.concatenate([part, part[:spare]]) for part in chain.int8[-1]))
+        super().__init__(chain, scale, graph, _int8_conv(graph, x, last, 0), 200 * 2**20)
 
     def _feed(self, padded: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(padded).view("V3").repeat(PIXEL_COPIES, 3).view(np.uint8)

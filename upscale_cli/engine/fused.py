@@ -43,10 +43,9 @@ class CudnnConv(Conv):
 
 
 def fused_ops(device: torch.device, dtype: torch.dtype) -> Ops:
-    ops = Ops(device, dtype)
     native = dtype == torch.float32 or (dtype == torch.bfloat16 and has_native_bf16(device))
     if device.type == "cuda" and torch.version.cuda and dtype == torch.float16:
-        ops.conv_type = CudnnConv
-    elif device.type == "cpu" and torch.backends.mkldnn.is_available() and native:
-        ops.conv_type = OneDnnConv
-    return ops
+        return Ops(device, dtype, CudnnConv)
+    if device.type == "cpu" and torch.backends.mkldnn.is_available() and native:
+        return Ops(device, dtype, OneDnnConv)
+    return Ops(device, dtype)

@@ -1,8 +1,9 @@
 """Models run by torch: our folded networks, and community ones."""
 
 import copy
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +15,17 @@ from upscale_cli.engine.fused import fused_ops
 from upscale_cli.engine.runner import NotFinite, Runner
 from upscale_cli.engine.tiles import Reach
 from upscale_cli.images.picture import full_scale
+from upscale_cli.networks.folded import Ops
 from upscale_cli.networks.network import CENTRE, Network
 
 if TYPE_CHECKING:
     from upscale_cli.networks.community import Foreign
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-CPU_BYTES = 96 * 2**20  # of one tile's live activations: as large as runs at the speed of the cache
+CPU_BYTES = (
+    144 * 2**20
+)  # of one tile's live activations: smaller tiles lose more to halos than the cache gives
+TRITON_AFTER = 5e8  # input pixels; a job this long is likely to repay the seconds of compiling
 LARGEST_AREA = 2**21  # fills any GPU, and keeps tensors under 2³¹ elements
 
 
@@ -91,12 +96,27 @@ class NetworkRunner(TorchRunner):
             self.folded = folded = network.fold(fused_ops(device, DTYPES[precision]))
         super().__init__(network.scale, device, precision, folded.width)
         self.reach, self.surveys = Reach(folded.halo, folded.align), folded.surveys
+        self._network = network
+        self._until_triton = TRITON_AFTER if (device.type, precision) == ("cuda", "fp16") else math.inf
+
+    def use_triton(self) -> None:
+        """Change to our own convolutions, if Triton is there and has the C compiler that it needs."""
+        self._until_triton = math.inf
+        with suppress(Exception), torch.no_grad():
+            from upscale_cli.engine.triton_conv import TritonConv
+
+            folded = self._network.fold(Ops(self._device, self._dtype, TritonConv))
+            folded(torch.zeros(1, 3, 16, 16, device=self._device, dtype=self._dtype))
+            self.folded = folded
 
     def survey(self, patches: np.ndarray) -> Any:
         with self._working():
             return self.folded.survey((self._upload(patches) - CENTRE).to(self._dtype))
 
     def _enlarge(self, x: Tensor, kept: tuple[slice, slice], white: float, survey: Any) -> Tensor:
+        self._until_triton -= x[:, 0].numel()
+        if self._until_triton < 0:
+            self.use_triton()
         scale = self.scale
         detail = self.folded((x - CENTRE).to(self._dtype), survey)[..., *kept]
         # Bilinear enlargement needs a halo of one pixel only.

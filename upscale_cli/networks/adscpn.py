@@ -121,7 +121,15 @@ class DynamicKernels(Shortcut):
             return torch.cat(
                 [F.conv2d(one, *self.mixed(s), padding=1, groups=self.groups) for one, s in pairs]
             )
-        # Mixing the four results is the same, and needs no loop over the batch.
+        if self.training and x.is_cpu:
+            weights = (shares @ self.dense().permute(0, 1, 3, 4, 2).flatten(1)).view(
+                len(x), -1, 3, 3, x.shape[1]
+            )
+            kernels = zip(
+                x.split(1), weights.movedim(4, 2), shares @ self.bias.view(self.count, -1), strict=True
+            )
+            return torch.cat([F.conv2d(*each, padding=1).movedim(1, 3) for each in kernels]).movedim(3, 1)
+        # Mixing the four results is the same. It is four times the arithmetic, but no loop over the batch.
         results = F.conv2d(x, self.dense().flatten(0, 1), self.bias, padding=1).permute(0, 2, 3, 1)
         mixed = results.unflatten(3, (self.count, -1)) * shares.to(x.dtype)[:, None, None, :, None]
         return mixed.sum(3, dtype=x.dtype).permute(0, 3, 1, 2)

@@ -49,10 +49,13 @@ class Conv:
 class Ops:
     """Makes a folded network's layers on one device, in one precision."""
 
-    conv_type: type[Conv] = Conv
-
-    def __init__(self, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32) -> None:
-        self.device, self.dtype = torch.device(device), dtype
+    def __init__(
+        self,
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+        conv_type: type[Conv] = Conv,
+    ) -> None:
+        self.device, self.dtype, self.conv_type = torch.device(device), dtype, conv_type
 
     def constant(self, value: Tensor) -> Tensor:
         return value.detach().to(self.device, self.dtype)

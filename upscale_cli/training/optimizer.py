@@ -109,7 +109,7 @@ class Optimizer:
 
     def renew_bases(self, step: int) -> None:
         """Call after every step. Often at first, while the bases are far from settled."""
-        if step % (5 if step <= 100 else 20 if step <= 2000 else 80):
+        if step % (10 if step <= 100 else 40 if step <= 2000 else 80):
             return
         for stack in self.stacks:
             left = _next_basis(stack.left_covariance, stack.left)

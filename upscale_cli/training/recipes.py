@@ -9,7 +9,20 @@ from upscale_cli.errors import UsageError
 from upscale_cli.fields import from_table
 
 WARM_UP_STEPS = 100
-LARGEST_PATCH = 1024
+_LIMITS = {
+    "lr": (1e-9, 1e3),
+    "weight_decay": (0, 1),
+    "polish": (0, 1),
+    "chroma": (0, 10),
+    "batch": (1, 4096),
+    "crop": (8, 1024),
+    "patch": (0, 1024),
+    "clip": (0, 1e6),
+    "average": (0, 0.99999),
+    "detail": (0, 4),
+    "drawings": (0, 0.9),
+    "seed": (0, 2**32),
+}
 
 
 @dataclass(frozen=True)
@@ -32,12 +45,7 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        limits = {
-            "lr": (1e-9, 1e3), "weight_decay": (0, 1), "chroma": (0, 10), "batch": (1, 4096),
-            "crop": (8, LARGEST_PATCH), "patch": (0, LARGEST_PATCH), "clip": (0, 1e6),
-            "average": (0, 0.99999), "detail": (0, 4), "polish": (0, 1), "drawings": (0, 0.9), "seed": (0, 2**32),
-        }  # fmt: skip
-        for key, (low, high) in limits.items():
+        for key, (low, high) in _LIMITS.items():
             if not low <= getattr(self, key) <= high:
                 raise UsageError(f"recipe: {key} must be from {low:g} to {high:g}")
 
