@@ -3,12 +3,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from samples import levels_apart, scene
 
 from upscale_cli import catalog
@@ -45,7 +47,7 @@ def test_every_promised_model_ships_within_25_megabytes():
 
 @pytest.mark.parametrize(("model", "scale"), SHIPPED)
 def test_shipped_weights_beat_bicubic_in_their_automatic_precision(model, scale):
-    truth = scene(288, 360)
+    truth = np.asarray(Image.open(Path(__file__).parent.parent / "docs/photo.png"))[:312, :312]
     results = (upscaler(m, scale, p) for m, p in [(model, "auto"), (model, "fp32"), ("bicubic", "fp32")])
     auto, exact, bicubic = (psnr(each.upscale(shrink(truth, scale)), truth, scale) for each in results)
     assert auto > bicubic + 0.8

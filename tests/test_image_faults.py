@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import pyvips
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -256,3 +257,10 @@ def test_a_hole_in_a_tiff_strip_is_refused_but_a_flawed_tag_is_not(compression):
     hole = start + length // 3
     with pytest.raises(SrupError, match="damaged TIFF"):
         first_frame(source[:hole] + bytes(length // 3) + source[hole + length // 3 :])
+
+
+def test_pixels_that_spell_a_raw_signature_are_still_a_tiff():
+    pixels = np.frombuffer(b"CR\x02\0" * 12, np.uint8).reshape(4, 4, 3)
+    data = pyvips.Image.new_from_array(pixels).tiffsave_buffer()
+    assert data[8:10] == b"CR"
+    assert np.array_equal(next(read(data).frames()).pixels, pixels)

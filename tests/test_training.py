@@ -247,6 +247,7 @@ def test_a_recipe_file_changes_its_base(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("", "is empty"),
         ("rate = 1", "unknown key 'rate'"),
         ('batch = "8"', "whole number"),
         ("lr = -1", "lr must be from"),

@@ -109,16 +109,21 @@ class NetworkRunner(TorchRunner):
             folded(torch.zeros(1, 3, 16, 16, device=self._device, dtype=self._dtype))
             self.folded = folded
 
+    def _centred(self, x: Tensor) -> Tensor:
+        below, beside = (max(0, self.folded.smallest - side) for side in x.shape[2:])
+        x = F.pad(x, [0, beside, 0, below], "replicate") if below or beside else x
+        return (x - CENTRE).to(self._dtype)
+
     def survey(self, patches: np.ndarray) -> Any:
         with self._working():
-            return self.folded.survey((self._upload(patches) - CENTRE).to(self._dtype))
+            return self.folded.survey(self._centred(self._upload(patches)))
 
     def _enlarge(self, x: Tensor, kept: tuple[slice, slice], white: float, survey: Any) -> Tensor:
         self._until_triton -= x[:, 0].numel()
         if self._until_triton < 0:
             self.use_triton()
         scale = self.scale
-        detail = self.folded((x - CENTRE).to(self._dtype), survey)[..., *kept]
+        detail = self.folded(self._centred(x), survey)[..., *kept]
         # Bilinear enlargement needs a halo of one pixel only.
         rows, columns = near = [slice(max(0, span.start - 1), span.stop + 1) for span in kept]
         inner = tuple(slice(k.start - n.start, k.stop - n.start) for k, n in zip(kept, near, strict=True))

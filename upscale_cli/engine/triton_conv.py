@@ -60,7 +60,7 @@ class TritonConv(CudnnConv):
         super().__init__(weight, bias, act, stride, groups)
         outputs, inputs = weight.shape[:2]
         self.fits = stride == groups == 1 and inputs % 8 == 0 and outputs <= 256
-        self.n, self.k = max(16, triton.next_power_of_2(outputs)), 16 if inputs % 32 == 16 else 32
+        self.n, self.k = max(16, triton.next_power_of_2(outputs)), 16 if 0 < inputs % 32 <= 16 else 32
         self.packed = torch.nn.functional.pad(
             weight.permute(2, 3, 1, 0), [0, self.n - outputs, 0, -inputs % self.k]
         ).contiguous()

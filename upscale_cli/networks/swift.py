@@ -83,13 +83,18 @@ class Photo(Swift):
 
 class FoldedChain(Folded):
     def __init__(self, network: Swift, ops: Ops) -> None:
-        *hidden, last = ((torch.from_numpy(w), torch.from_numpy(b)) for w, b in network.chain().layers)
+        (weight, bias), *body, last = (
+            (torch.from_numpy(w), torch.from_numpy(b)) for w, b in network.chain().layers
+        )
+        # A GPU's fused kernels take eight channels or more.
+        self.widening = [0, 0, 0, 0, 0, 5 if ops.device.type == "cuda" else 0]
+        hidden = [(F.pad(weight, self.widening), bias), *body]
         self.layers = [*(ops.conv(*kernel, "relu") for kernel in hidden), ops.conv(*last)]
         self.halo, self.width = len(self.layers), 2 * network.config.channels
 
     def __call__(self, x: Tensor, survey: Any = None) -> Tensor:
         head, *others = self.layers
-        x = head(F.pad(x, [1] * 4, "replicate"))[..., 1:-1, 1:-1]
+        x = head(F.pad(F.pad(x, [1] * 4, "replicate"), self.widening))[..., 1:-1, 1:-1]
         for layer in others:
             x = layer(x)
         return x

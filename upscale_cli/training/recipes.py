@@ -94,7 +94,9 @@ def find(name: str, network: str, changes: dict[str, object]) -> Recipe:
             table = tomllib.loads(Path(name).read_text("utf-8-sig"))
         except ValueError as error:
             raise UsageError(f"{name}: not a TOML file in UTF-8 ({error})") from error
-    base = str(table.pop("base", default_name(network)))
+        if not table:
+            raise UsageError(f"{name}: the recipe is empty")
+    base = str(table.pop("base", default_name(network))).lower()
     if base not in NAMED:
         raise UsageError(f"{name}: base must be one of {', '.join(NAMED)}")
     recipe = from_table(Recipe, NAMED[base], base)
