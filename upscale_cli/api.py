@@ -8,12 +8,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from upscale_cli.errors import UsageError
+from upscale_cli.images.bands import gather
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import Colour, Frame
 from upscale_cli.images.read import read
 from upscale_cli.images.write import WriteOptions
 from upscale_cli.jobs.job import Report, prepare
-from upscale_cli.jobs.lane import Lane, join
+from upscale_cli.jobs.lane import Lane
 from upscale_cli.jobs.planes import enlarge
 from upscale_cli.jobs.settings import Settings
 from upscale_cli.jobs.sizes import Sizing
@@ -106,7 +107,8 @@ class Upscaler:
         route = settings.sizing.route(frame.size, self._lane.engine.scales)
         self._limits.check_input([frame.size])
         self._limits.check_output([route.target])
-        result = join(enlarge(frame, route, self._lane, settings), (*route.target[::-1], pixels.shape[2]))
+        result = gather(enlarge(frame, route, self._lane, settings), route.target[1])
+        result = result.copy() if np.may_share_memory(result, array) else result
         return result[..., 0] if array.ndim == 2 else result
 
     def _image(self, image: Image.Image, settings: Settings) -> Image.Image:

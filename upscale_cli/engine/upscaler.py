@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 from upscale_cli.engine.runner import NotFinite, Runner
 from upscale_cli.engine.tiles import Span, survey_corners, tile_shape
 from upscale_cli.errors import SrupError
+from upscale_cli.images.bands import gather
 from upscale_cli.images.picture import quantise
 
-BAND_BYTES = 96 * 2**20
+BAND_BYTES = 64 * 2**20
 SHORTEST_BAND = 48  # input rows; below this, halos would cost more than the memory saved
 SMALLEST_AREA = 16**2
 SURVEY_PATCH = 48
@@ -99,14 +100,8 @@ class Upscaler:
         return _Task(stack, dtype, wrap, tta, self._runner if usual else self._exact())
 
     def _joined(self, task: _Task) -> np.ndarray:
-        count, height, width, channels = task.stack.shape
-        top, whole = 0, np.empty((count, height * self.scale, width * self.scale, channels), task.dtype)
-        for band in self._bands(task):
-            if band.shape == whole.shape:
-                return band
-            whole[:, top : top + band.shape[1]] = band
-            top += band.shape[1]
-        return whole
+        rows_first = (band.swapaxes(0, 1) for band in self._bands(task))
+        return np.ascontiguousarray(gather(rows_first, task.stack.shape[1] * self.scale).swapaxes(0, 1))
 
     def _tile_shape(self, task: _Task) -> tuple[int, int]:
         count, height, width, _ = task.stack.shape

@@ -29,9 +29,12 @@ def regroup(bands: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
 
 
 def gather(bands: Iterable[np.ndarray], height: int) -> np.ndarray:
-    """The whole picture, for encoders that cannot stream. The bands are not held as well."""
+    """The whole picture. The bands are not held as well, and a single band is not copied."""
     whole, top = np.empty(0), 0
     for band in bands:
+        if len(band) == height:
+            whole = np.ascontiguousarray(band)
+            continue
         if not top:
             whole = np.empty((height, *band.shape[1:]), band.dtype)
         whole[top : top + len(band)] = band

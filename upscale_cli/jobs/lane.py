@@ -17,6 +17,7 @@ import numpy as np
 from upscale_cli.engine.loader import Engine
 from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.errors import SrupError
+from upscale_cli.images.bands import gather
 from upscale_cli.options import EngineOptions
 
 SMALL = 512 * 512  # pixels of a result; up to here, pictures gain by sharing a call
@@ -68,8 +69,7 @@ class Lane:
 
     def _streamed(self, pixels: np.ndarray, passes: Passes) -> Iterator[np.ndarray]:
         for scale in passes.scales[:-1]:
-            height, width, channels = pixels.shape
-            pixels = join(self._ahead(pixels, passes, scale), (height * scale, width * scale, channels))
+            pixels = gather(self._ahead(pixels, passes, scale), len(pixels) * scale)
         yield from self._ahead(pixels, passes, passes.scales[-1])
 
     def _ahead(self, pixels: np.ndarray, passes: Passes, scale: int) -> Iterator[np.ndarray]:
@@ -111,17 +111,6 @@ class Lane:
         else:
             for (_, result), enlarged in zip(group, stack, strict=True):
                 result.set_result(enlarged)
-
-
-def join(bands: Iterator[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """Bands as one picture, without ever holding it twice."""
-    top = 0
-    for band in bands:
-        if not top:
-            whole = np.empty(shape, band.dtype)
-        whole[top : top + len(band)] = band
-        top += len(band)
-    return whole
 
 
 def _load(engine: Engine, scale: int) -> Upscaler:

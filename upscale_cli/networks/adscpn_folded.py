@@ -91,7 +91,7 @@ class FoldedBlock:
 
 
 class FoldedAdscpn(Folded):
-    halo, align, smallest, surveys = HALO, adscpn.ESA_STRIDE, 12, True
+    halo, align, surveys = HALO, adscpn.ESA_STRIDE, True
 
     def __init__(self, network: adscpn.Adscpn, ops: Ops) -> None:
         self.head = ops.conv(network.head.weight, network.head.bias)

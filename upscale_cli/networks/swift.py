@@ -82,6 +82,8 @@ class Photo(Swift):
 
 
 class FoldedChain(Folded):
+    smallest = 1  # it never sees the padding as a change of colour
+
     def __init__(self, network: Swift, ops: Ops) -> None:
         (weight, bias), *body, last = (
             (torch.from_numpy(w), torch.from_numpy(b)) for w, b in network.chain().layers
