@@ -16,7 +16,7 @@ from upscale_cli.engine.runner import NotFinite, Runner
 from upscale_cli.engine.tiles import Reach
 from upscale_cli.images.picture import full_scale
 from upscale_cli.networks.folded import Ops
-from upscale_cli.networks.network import CENTRE, Network
+from upscale_cli.networks.network import Network
 
 if TYPE_CHECKING:
     from upscale_cli.networks.community import Foreign
@@ -108,9 +108,7 @@ class NetworkRunner(TorchRunner):
             self.folded = folded
 
     def _centred(self, x: Tensor) -> Tensor:
-        below, beside = (max(0, self.folded.smallest - side) for side in x.shape[2:])
-        x = F.pad(x, [0, beside, 0, below], "replicate") if below or beside else x
-        return (x - CENTRE).to(self._dtype)
+        return self._network.centred(x).to(self._dtype)
 
     def survey(self, patches: np.ndarray) -> Any:
         with self._working():

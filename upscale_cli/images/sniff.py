@@ -13,7 +13,8 @@ RAW_CAUSE = "camera RAW is not supported; develop it to TIFF or JPEG first"
 SIGNATURES = {
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "JPEG": rb"\xff\xd8\xff",
-    RAW: rb"II\*\0\x10\0\0\0CR|IIR[OS]\x08\0|MMOR\0\0|IIU\0|FUJIFILMCCD|....ftypcrx |II....HEAPCCDR|\0MRM|FOVb",
+    RAW: rb"II\*\0\x10\0\0\0CR|IIR[OS]\x08\0|MMOR\0\0|IIU\0|FUJIFILMCCD"
+    rb"|....ftypcrx |II....HEAPCCDR|\0MRM|FOVb",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "WebP": rb"RIFF....WEBP",
     "GIF": rb"GIF8[79]a",

@@ -73,7 +73,6 @@ class Folded:
 
     halo: int  # input pixels of context that a tile needs on each side
     align = 1  # tiles must start on multiples of this
-    smallest = 12  # a shorter side is unlike any crop in training, and is padded with its edge
     width: int  # channels alive at once, which sizes the tiles
     surveys = False  # whether it reads statistics of the whole picture
 

@@ -16,8 +16,14 @@ class Network(nn.Module):
 
     name: ClassVar[str]
     config: Any  # a frozen dataclass of the network's options
+    smallest = 12  # a shorter side is unlike any crop in training, and is padded with its edge
     scale: int
     tail: nn.Module  # the only layers whose shapes depend on the scale
+
+    def centred(self, x: Tensor) -> Tensor:
+        """RGB 0-1 as `detail` takes it. A tiny picture grows downwards and to the right."""
+        below, beside = (torch.sym_max(0, self.smallest - side) for side in x.shape[2:])
+        return F.pad(x, [0, beside, 0, below], "replicate") - CENTRE
 
     def detail(self, x: Tensor) -> Tensor:
         """(N, 3, H, W), centred → (N, 3 * scale², H, W), before the pixel shuffle."""
@@ -33,7 +39,8 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """RGB 0-1, (N, 3, H, W) → (N, 3, H * scale, W * scale). The sum is fp32 under autocast too."""
         base = F.interpolate(x, scale_factor=self.scale, mode="bilinear")
-        return base + F.pixel_shuffle(self.detail(x - CENTRE), self.scale)
+        detail = self.detail(self.centred(x))[..., : x.shape[2], : x.shape[3]]
+        return base + F.pixel_shuffle(detail, self.scale)
 
     def as_drawn(self) -> Self:
         """Run every layer as the paper draws it, with no shortcuts: slow, but what is counted."""

@@ -55,6 +55,7 @@ class NearIdentity(nn.Conv2d):
 
 class Swift(Network):
     name = "swift"
+    smallest = 1  # it never sees its padding as a change of colour
     tail: nn.Conv2d
 
     def __init__(self, scale: int, config: SwiftConfig) -> None:
@@ -82,8 +83,6 @@ class Photo(Swift):
 
 
 class FoldedChain(Folded):
-    smallest = 1  # it never sees the padding as a change of colour
-
     def __init__(self, network: Swift, ops: Ops) -> None:
         (weight, bias), *body, last = (
             (torch.from_numpy(w), torch.from_numpy(b)) for w, b in network.chain().layers
