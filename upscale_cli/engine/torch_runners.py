@@ -98,14 +98,15 @@ class NetworkRunner(TorchRunner):
         self._until_triton = TRITON_AFTER if (device.type, precision) == ("cuda", "fp16") else math.inf
 
     def use_triton(self) -> None:
-        """Change to our own convolutions, if Triton is there and has the C compiler that it needs."""
+        """Change to our own convolutions, if Triton can compile them here and they agree with cuDNN's."""
         self._until_triton = math.inf
         with suppress(Exception), torch.no_grad():
             from upscale_cli.engine.triton_conv import TritonConv
 
             folded = self._network.fold(Ops(self._device, self._dtype, TritonConv))
-            folded(torch.zeros(1, 3, 16, 16, device=self._device, dtype=self._dtype))
-            self.folded = folded
+            trial = torch.randn(1, 3, 40, 52, device=self._device, dtype=self._dtype) / 16
+            if torch.allclose(folded(trial), self.folded(trial), rtol=0, atol=1 / 255):
+                self.folded = folded
 
     def _centred(self, x: Tensor) -> Tensor:
         return self._network.centred(x).to(self._dtype)
