@@ -14,7 +14,7 @@ from typer import Option
 from benchmarks.clock import SAMPLE, SRUP, medians, photograph, process, table
 from upscale_cli import catalog
 
-ICONS, STEPS = 1000, 200
+ICONS, STEPS = 1000, 30
 
 
 def _make_inputs(picture: Path) -> None:

@@ -22,7 +22,7 @@ from upscale_cli.quality.evaluation import averaged, evaluate
 from upscale_cli.quality.layouts import find_pairs
 from upscale_cli.quality.metrics import psnr
 
-FURTHER = 4  # pictures that a batch has beyond its first
+FURTHER = 3  # pictures that a batch has beyond its first
 STYLE = """<rect width="400" height="300" fill="white"/><style>text {font: 11px sans-serif; fill: #222}
 path {stroke: #ddd} line {stroke: #999} circle {fill: #1f6fb2}</style>"""
 
