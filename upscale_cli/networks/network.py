@@ -22,7 +22,8 @@ class Network(nn.Module):
 
     def centred(self, x: Tensor) -> Tensor:
         """RGB 0-1 as `detail` takes it. A tiny picture grows downwards and to the right."""
-        below, beside = (torch.sym_max(0, self.smallest - side) for side in x.shape[2:])
+        padding: list[Any] = [torch.sym_max(0, self.smallest - side) for side in x.shape[2:]]
+        below, beside = padding
         return F.pad(x, [0, beside, 0, below], "replicate") - CENTRE
 
     def detail(self, x: Tensor) -> Tensor:
