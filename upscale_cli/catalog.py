@@ -103,7 +103,3 @@ def find(name: str) -> Model:
 
 def built_in() -> list[Model]:
     return [_built_in(name) for name in PURPOSES]
-
-
-def installed() -> list[Model]:
-    return built_in() + [from_file(path) for path in user_files()]
