@@ -1,5 +1,6 @@
 """The `srup` command: its subcommands, and the one place where errors become a line and an exit code."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -55,4 +56,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # collecting torch's objects at exit would take half a second
+    sys.exit(code)

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 CPU_BYTES = 96 * 2**20  # of one tile's live activations; smaller tiles lose more to halos than to the cache
-_MALLOPT = {-1: 384 * 2**20, -3: 32 * 2**20}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD
+# M_TRIM_THRESHOLD, then M_MMAP_THRESHOLD: the most that glibc takes before 2.35, and above any tile's tensor.
+_MALLOPT = [(-1, 384 * 2**20), (-3, 32 * 2**20), (-3, 60 * 2**20)]
 TRITON_AFTER = 5e8  # input pixels; a job this long is likely to repay the seconds of compiling
 LARGEST_AREA = 2**21  # fills any GPU, and keeps tensors under 2³¹ elements
 
@@ -37,7 +38,7 @@ class TorchRunner(Runner):
         self._device, self._dtype = device, DTYPES[precision]
         if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
             # Keep one layer's freed memory for the next, rather than fault it in afresh.
-            for parameter, size in _MALLOPT.items():
+            for parameter, size in _MALLOPT:
                 ctypes.CDLL(None).mallopt(parameter, size)
         per_pixel = width * self._dtype.itemsize
         if device.type == "cuda":

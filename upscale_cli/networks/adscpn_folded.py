@@ -24,7 +24,7 @@ class Fixed:
 
 def _summed(layers: list[Any]) -> tuple[Tensor, Tensor]:
     """Parallel grouped convolutions as one. The first has the largest kernel."""
-    kernels = [layer.dense() for layer in layers]
+    kernels = [(layer.weight, layer.bias) for layer in layers]
     height, width = kernels[0][0].shape[2:]
     padded = [
         F.pad(w, [(width - w.shape[3]) // 2] * 2 + [(height - w.shape[2]) // 2] * 2) for w, _ in kernels
@@ -45,14 +45,21 @@ class FoldedBlock:
             plain(cpb.local),
         )
         across, *others = feb.large
-        self.large = ops.conv(*_summed([across, *others[1:]]), activation)
-        self.down = ops.conv(*others[0].dense()) if others else None
+        self.large = self._grouped(*_summed([across, *others[1:]]), activation)
+        self.down = self._grouped(others[0].weight, others[0].bias) if others else None
         self.out = ops.conv(*feb.out.dense())
         self.first, self.second, self.fuse = plain(pacg.first, "relu"), plain(pacg.second), plain(block.fuse)
         self.gate = pacg.gate and plain(pacg.gate, "sigmoid")
         self.reduce, self.stride = plain(eesa.reduce), plain(eesa.stride)
         self.coarse = [plain(layer, None if layer is eesa.coarse[-1] else "relu") for layer in eesa.coarse]
         self.skip, self.restore = eesa.skip and plain(eesa.skip), plain(eesa.restore, "sigmoid")
+
+    def _grouped(self, weight: Tensor, bias: Tensor, act: str | None = None) -> Conv:
+        """A CPU gains from narrow groups. A GPU is faster multiplying the zeros between them."""
+        groups = self.block.feb.mix.groups
+        if self.ops.device.type == "cpu":
+            return self.ops.conv(weight, bias, act, groups=groups)
+        return self.ops.conv(adscpn.block_diagonal(weight, groups), bias, act)
 
     def _fix_attention(self, x: Tensor) -> Conv:
         variance, mean = torch.var_mean(x.float(), (0, 2, 3), correction=0, keepdim=True)
@@ -62,14 +69,15 @@ class FoldedBlock:
     def _fix_local(self, x: Tensor) -> Conv:
         """The 1×1 and this picture's dynamic kernel, as one 3×3."""
         feb = self.block.feb
-        mix = feb.mix.dense()[0].flatten(1)
+        mix = feb.mix.weight.flatten(1).unflatten(0, (feb.mix.groups, -1))
         if isinstance(feb.local, adscpn.DynamicConv):
             mean = x.mean((0, 2, 3), dtype=torch.float32).cpu()
-            weight, bias = feb.local.kernels.mixed(feb.local.router(mean[None] @ mix.T)[0])
-            weight = adscpn.block_diagonal(weight, feb.mix.groups)
+            mixed_mean = (mix @ mean.view(len(mix), -1, 1)).view(1, -1)
+            weight, bias = feb.local.kernels.mixed(feb.local.router(mixed_mean)[0])
         else:
-            weight, bias = feb.local.dense()
-        return self.ops.conv(torch.einsum("omhw,mi->oihw", weight, mix), bias, self.activation)
+            weight, bias = feb.local.weight, feb.local.bias
+        weight = torch.einsum("gomhw,gmi->goihw", weight.unflatten(0, (len(mix), -1)), mix)
+        return self._grouped(weight.flatten(0, 1), bias, self.activation)
 
     def __call__(self, x: Tensor, fixed: Fixed | None) -> tuple[Tensor, Fixed]:
         y = self.local(self.contract(self.expand(x)))

@@ -1,6 +1,7 @@
 """CANS. Its paper gives no widths and disagrees with itself; docs/models.md explains this reading."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from upscale_cli.errors import UsageError
-from upscale_cli.networks.folded import ACTIVATIONS, Conv, Folded, Ops
+from upscale_cli.networks.folded import ACTIVATIONS, Folded, Ops
 from upscale_cli.networks.network import LinearTail, Network, conv, zeroed
 
 leaky = ACTIVATIONS["leaky"]
@@ -38,6 +39,27 @@ class Separable(nn.Sequential):
         super().__init__(conv(inputs, middle, 3, groups=inputs, bias=False), conv(middle, outputs, 1))
 
 
+class Join(nn.Conv2d):
+    """A 1×1 over several maps, concatenated, added to `plus`."""
+
+    def __init__(self, maps: int, c: int) -> None:
+        super().__init__(maps * c, c, 1)
+
+    def forward(self, maps: list[Tensor], plus: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        y = super().forward(torch.cat(maps, 1))
+        return y if plus is None else plus + y
+
+
+class Leaky(nn.Conv2d):
+    """A convolution, then a leaky ReLU."""
+
+    def __init__(self, c: int, size: int) -> None:
+        super().__init__(c, c, size, padding=size // 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return leaky(super().forward(x))
+
+
 def triple_pool(x: Tensor, largest: Tensor) -> Tensor:
     """The channel branch's pools, each of stride 2: means of 2×2 and 6×6 pixels, and `largest` of 2×2."""
     mean = F.avg_pool2d(x, 2)
@@ -48,25 +70,21 @@ class SpatialBranch(nn.Module):
     def __init__(self, c: int) -> None:
         super().__init__()
         self.deconv = nn.ConvTranspose2d(c, c, 2, stride=2)
-        self.first, self.second, self.prelu, self.last = (
-            conv(c, c, 3),
-            conv(c, c, 3),
-            nn.PReLU(c),
-            conv(c, c, 3),
-        )
+        self.first, self.second = Leaky(c, 3), conv(c, c, 3)
+        self.prelu, self.last = nn.PReLU(c), conv(c, c, 3)
 
     def forward(self, x: Tensor, largest: Tensor) -> Tensor:
         # Pooling alone would lose the finest detail, so a skip goes around it.
-        return self.last(self.prelu(self.second(leaky(self.first(x + self.deconv(largest))))))
+        return self.last(self.prelu(self.second(self.first(x + self.deconv(largest)))))
 
 
 class ChannelBranch(nn.Module):
     def __init__(self, c: int) -> None:
         super().__init__()
-        self.deconv, self.mix = nn.ConvTranspose2d(c, c, 2, stride=2), conv(c, c, 1)
+        self.deconv, self.mix = nn.ConvTranspose2d(c, c, 2, stride=2), Leaky(c, 1)
 
     def forward(self, x: Tensor, largest: Tensor) -> Tensor:
-        return x * torch.sigmoid(leaky(self.mix(self.deconv(triple_pool(x, largest)))))
+        return x * torch.sigmoid(self.mix(self.deconv(triple_pool(x, largest))))
 
 
 class WindowAttention(nn.Module):
@@ -101,11 +119,11 @@ class Tcan(nn.Module):
         super().__init__()
         c = config.channels
         self.branches = nn.ModuleList(branch(c) for branch in BRANCHES[config.attention])
-        self.fuse = conv(len(self.branches) * c, c, 1)
+        self.fuse = Join(len(self.branches), c)
 
     def forward(self, x: Tensor) -> Tensor:
         largest = F.max_pool2d(x, 2)
-        return x + self.fuse(torch.cat([branch(x, largest) for branch in self.branches], 1))
+        return self.fuse([branch(x, largest) for branch in self.branches], x)
 
 
 class ShallowPath(nn.Module):
@@ -140,13 +158,13 @@ class DensePath(nn.Module):
         c = config.channels
         self.first = Separable(3, c)
         self.blocks = nn.ModuleList(Tcan(config) for _ in range(config.blocks))
-        self.gather = nn.ModuleList(conv((index + 2) * c, c, 1) for index in range(config.blocks))
+        self.gather = nn.ModuleList(Join(index + 2, c) for index in range(config.blocks))
 
     def forward(self, x: Tensor) -> Tensor:
         earlier = [x := self.first(x)]
         for block, gather in zip(self.blocks, self.gather, strict=True):
             earlier.append(block(x))
-            x = earlier[-1] + gather(torch.cat(earlier, 1))
+            x = gather(earlier, earlier[-1])
         return x
 
 
@@ -178,7 +196,7 @@ class Cans(Network):
         self.paths = nn.ModuleDict(
             {name: path(config) for name, path in paths.items() if getattr(config, name)}
         )
-        self.join = conv(len(self.paths) * c, c, 1)
+        self.join = Join(len(self.paths), c)
         self.u_block = nn.Sequential(Separable(c, c), nn.PReLU(c))
         self.tail = LinearTail(UBlockEnlargement(c, scale), 2 * c, scale, reach=1)
 
@@ -193,7 +211,7 @@ class Cans(Network):
                 (self.align - height % self.align) % self.align,
             ],
         )
-        x = self.join(torch.cat([path(x) for path in self.paths.values()], 1))
+        x = self.join([path(x) for path in self.paths.values()])
         return self.tail(torch.cat([x, self.u_block(x)], 1))[..., :height, :width]
 
     def repeated(self) -> list[nn.Module]:
@@ -204,17 +222,34 @@ class Cans(Network):
 
 
 class _Layer(nn.Module):
-    def __init__(self, layer: Conv) -> None:
+    def __init__(self, layer: Callable[..., Tensor]) -> None:
         super().__init__()
         self.forward = layer  # type: ignore[method-assign]
+
+
+def _running_sum(join: Join, ops: Ops) -> Callable[..., Tensor]:
+    """One convolution for each map, which spares concatenating them."""
+    kernels = join.weight.split(join.out_channels, 1)
+    layers = [ops.conv(kernel, None if index else join.bias) for index, kernel in enumerate(kernels)]
+
+    def total(maps: list[Tensor], plus: Tensor | None = None) -> Tensor:
+        for layer, x in zip(layers, maps, strict=True):
+            plus = layer(x, plus)
+        assert plus is not None
+        return plus
+
+    return total
 
 
 def _swap_layers(module: nn.Module, ops: Ops) -> None:
     for name, child in module.named_children():
         if isinstance(child, LinearTail):
             setattr(module, name, _Layer(ops.conv(*child.kernel())))
+        elif isinstance(child, Join):
+            setattr(module, name, _Layer(_running_sum(child, ops)))
         elif isinstance(child, nn.Conv2d):
-            setattr(module, name, _Layer(ops.conv(child.weight, child.bias, groups=child.groups)))
+            act = "leaky" if isinstance(child, Leaky) else None
+            setattr(module, name, _Layer(ops.conv(child.weight, child.bias, act, groups=child.groups)))
         else:
             _swap_layers(child, ops)
 
