@@ -2,12 +2,15 @@
 
 import timeit
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from upscale_cli.engine.chain_runners import has_native_int8
 from upscale_cli.engine.devices import has_native_bf16
 from upscale_cli.engine.fused import fused_ops
+from upscale_cli.engine.onednn_int8 import OneDnnInt8
+from upscale_cli.networks.chain import Int8Layer
 
 CHANNELS, SIDE = 64, 256
 
@@ -25,13 +28,8 @@ def ceilings() -> dict[str, float]:
     if has_native_bf16(cpu):
         work["bf16"] = in_floats(torch.bfloat16)
     if has_native_int8():
-        levels, scales, geometry = (x * 255).byte(), bias + 1e-3, ([1, 1], [1, 1], [1, 1], 1)
-        packed = torch.ops.onednn.qconv_prepack(
-            (weight * 20).char(), scales, 1.0, 0, *geometry, list(x.shape)
-        )
-        work["int8"] = lambda: torch.ops.onednn.qconv_pointwise(
-            levels, 1.0, 0, packed, scales, bias.long(), bias, *geometry, 1.0, 0, None, "none", [], ""
-        )
+        parts = (weight * 20).char(), bias.int(), bias + 1e-3
+        work["int8"] = partial(OneDnnInt8(Int8Layer(*(part.numpy() for part in parts)), 1), (x * 255).byte())
     return {
         name: weight.numel() * SIDE**2 / min(timeit.repeat(job, number=1, repeat=40))
         for name, job in work.items()

@@ -2,8 +2,10 @@
 
 import os
 import platform
+import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 onnxruntime.disable_telemetry_events()
 
 THREADS = int(os.getenv("OMP_NUM_THREADS", "").partition(",")[0] or cores())
+TORCH_AFTER = 5e7  # input pixels; a job this long is likely to repay importing torch
+ONEDNN_FROM = 2**18  # pixels in a call, which repay oneDNN's preparing for each new shape
 STRIP = 2**18  # values that one thread finishes at a time, in cache
 
 
@@ -64,15 +68,18 @@ class ChainRunner(Runner):
     def _feed(self, padded: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
+    def _infer(self, fed: np.ndarray) -> np.ndarray:
+        return self._session.run(None, {Graph.INPUT: fed})[0]
+
     def _finish(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return values
 
     def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, survey: Any) -> None:
         padded = np.pad(tiles, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
         try:
-            result = self._session.run(None, {Graph.INPUT: self._feed(padded)})[0]
-        except (Fail, RuntimeException) as error:
-            if "alloc" in str(error).lower():  # it has no exception type for this
+            result = self._infer(self._feed(padded))
+        except (Fail, RuntimeException, RuntimeError) as error:
+            if "alloc" in str(error).lower():  # neither library has an exception type for this
                 raise MemoryError from None
             raise
         result = result[:, *kept, : 3 * self.scale**2]
@@ -104,6 +111,21 @@ class Int8Chain(ChainRunner):
         spare = -len(chain.int8[-1].bias) % 8
         last = Int8Layer(*(np.concatenate([part, part[:spare]]) for part in chain.int8[-1]))
         super().__init__(chain, scale, graph, _int8_conv(graph, x, last, 0), 200 * 2**20)
+        self._layers, self._seen = chain.int8, 0
+        self._portable = all(layer.exact for layer in chain.int8)
+
+    @cached_property
+    def _onednn(self) -> Callable[[np.ndarray], np.ndarray]:
+        from upscale_cli.engine.onednn_int8 import OneDnnChain
+
+        return OneDnnChain(self._layers)
+
+    def _infer(self, fed: np.ndarray) -> np.ndarray:
+        """By whichever library is faster here and now. They agree in every bit."""
+        pixels = fed[..., 0].size
+        self._seen += pixels
+        worthwhile = pixels >= ONEDNN_FROM and (self._seen > TORCH_AFTER or "torch" in sys.modules)
+        return self._onednn(fed) if worthwhile and self._portable else super()._infer(fed)
 
     def _feed(self, padded: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(padded).view("V3").repeat(PIXEL_COPIES, 3).view(np.uint8)

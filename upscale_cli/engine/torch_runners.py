@@ -1,9 +1,7 @@
 """Models run by torch: our folded networks, and community ones."""
 
 import copy
-import ctypes
 import math
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
@@ -13,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from upscale_cli.engine.allocator import keep_freed_memory
 from upscale_cli.engine.fused import fused_ops
 from upscale_cli.engine.runner import NotFinite, Runner
 from upscale_cli.engine.tiles import Reach
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 CPU_BYTES = 96 * 2**20  # of one tile's live activations; smaller tiles lose more to halos than to the cache
-# M_TRIM_THRESHOLD, then M_MMAP_THRESHOLD: the most that glibc takes before 2.35, and above any tile's tensor.
-_MALLOPT = [(-1, 384 * 2**20), (-3, 32 * 2**20), (-3, 60 * 2**20)]
 TRITON_AFTER = 5e8  # input pixels; a job this long is likely to repay the seconds of compiling
 LARGEST_AREA = 2**21  # fills any GPU, and keeps tensors under 2³¹ elements
 
@@ -36,10 +33,8 @@ class TorchRunner(Runner):
         """`width` is the number of channels alive at once."""
         self.scale, self.device, self.precision = scale, str(device), precision
         self._device, self._dtype = device, DTYPES[precision]
-        if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-            # Keep one layer's freed memory for the next, rather than fault it in afresh.
-            for parameter, size in _MALLOPT:
-                ctypes.CDLL(None).mallopt(parameter, size)
+        if device.type == "cpu":
+            keep_freed_memory()
         per_pixel = width * self._dtype.itemsize
         if device.type == "cuda":
             room = torch.cuda.mem_get_info(device)[0] // 2 // (per_pixel + 30 * scale**2)

@@ -11,6 +11,8 @@ CONTRAST_GAIN = 4  # differences between neighbours are small, and train faster 
 INT8_PREFIX = "int8."
 PIXEL_COPIES = 4  # the int8 form is given each pixel this often, which gives their weights two more bits
 
+SCALE_GRAIN = 2**-14  # int8 scales are multiples of this, so that fp32 holds every product exactly
+
 
 class Layer(NamedTuple):
     weight: np.ndarray  # (outputs, inputs, 3, 3)
@@ -23,6 +25,12 @@ class Int8Layer(NamedTuple):
     weight: np.ndarray  # int8
     bias: np.ndarray  # int32
     scale: np.ndarray  # float32, for each output
+
+    @property
+    def exact(self) -> bool:
+        """Whether fp32 gives the same result in any order of adding and scaling."""
+        largest = 256 + np.abs(self.bias * self.scale).max()
+        return not (self.scale % SCALE_GRAIN).any() and largest < 2**24 * SCALE_GRAIN
 
 
 @dataclass(frozen=True)

@@ -2,25 +2,19 @@
 
 import statistics
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from upscale_cli.errors import SrupError
+from upscale_cli.overlap import overlapped
 from upscale_cli.quality.extra_metrics import Metric
 from upscale_cli.quality.layouts import Pair
 from upscale_cli.quality.samples import Sample, load_sample
 
 Upscale = Callable[[np.ndarray], np.ndarray]
-T = TypeVar("T")
-U = TypeVar("U")
-
-_AHEAD = 2  # pictures waiting at each hand-over, which bounds memory
 
 
 @dataclass(frozen=True)
@@ -62,21 +56,9 @@ def evaluate(
             raise SrupError(f"{trial.sample.path}: {error}") from error
         return trial, scores | ({"seconds": trial.seconds} if timed else {})
 
-    each: Callable = map if timed else _overlapped
+    each: Callable = map if timed else overlapped
     return each(score, trials(each(partial(load_sample, scale=scale, jpeg=jpeg), pairs)))
 
 
 def averaged(scores: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: statistics.fmean(picture[name] for picture in scores) for name in scores[0]}
-
-
-def _overlapped(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map` on another thread. Unlike `Executor.map`, it does not take all of `items` at once."""
-    pending: deque[Future[U]] = deque()
-    with ThreadPoolExecutor(_AHEAD) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > _AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

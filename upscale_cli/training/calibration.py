@@ -20,8 +20,7 @@ SAMPLES, SIDE = 128, 28
 def add_int8(path: Path, pool: Pool, validator: Validator) -> None:
     """Does nothing for other networks, or where the CPU cannot run int8 and so cannot vouch for it."""
     network, header = load(path), read_header(path)
-    # At ×8 the bilinear weights force a scale on the last layer at which its own weights saturate.
-    if not (isinstance(network, Swift) and network.scale < 8 and header and has_native_int8()):
+    if not (isinstance(network, Swift) and header and has_native_int8()):
         return
     rng, scale, chain = np.random.default_rng(0), network.scale, network.chain()
     # Drawings have the hardest edges there are, and so set the ranges.

@@ -10,9 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from upscale_cli.networks.chain import PIXEL_COPIES, Chain, Int8Layer, bilinear_kernel, in_pixel_order
+from upscale_cli.networks.chain import (
+    PIXEL_COPIES,
+    SCALE_GRAIN,
+    Chain,
+    Int8Layer,
+    bilinear_kernel,
+    in_pixel_order,
+)
 
 RIDGE = 1e-4  # of the mean variance; holds each refitted layer near the trained one
+LARGEST_BIAS = 700  # in steps; a seldom active channel would otherwise not be `Int8Layer.exact`
 
 
 def _patches(x: Tensor) -> Tensor:
@@ -48,6 +56,10 @@ def _rounded(weights: Tensor, gram: Tensor, most: int = 127) -> Tensor:
     return weights.round()
 
 
+def _on_grain(scale: Tensor) -> Tensor:
+    return (scale / SCALE_GRAIN).ceil().clamp(min=1) * SCALE_GRAIN
+
+
 def _over_copies(kernel: Tensor) -> Tensor:
     """Whole-number weights on the pixels, shared out exactly among their copies."""
     return torch.cat(
@@ -80,32 +92,34 @@ def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
     # The first layer is only rounded, with its centre taps keeping each kernel's sum at exactly zero.
     exact = F.conv2d(pixels / 255, head[0], head[1]).relu()
     steps = _step_sizes(rows(exact))
-    unit = head[0].flatten(1).abs().amax(1).clamp(min=1e-6) / (127 * PIXEL_COPIES - 8)
+    gain = _on_grain(head[0].flatten(1).abs().amax(1) / (127 * PIXEL_COPIES - 8) / 255 / steps)
+    unit = gain * 255 * steps
     kernel = (head[0] / unit[:, None, None, None]).round()
     kernel[..., 1, 1] -= kernel.sum((2, 3))
-    layers = [_layer(_over_copies(kernel), (head[1] * 255 / unit).round(), unit / 255 / steps)]
+    layers = [_layer(_over_copies(kernel), (head[1] * 255 / unit).round(), gain)]
     x = run(layers[0], pixels.repeat(1, PIXEL_COPIES, 1, 1))
 
     for weight, bias in body:
         target = F.conv2d(exact, weight, bias, padding=1)
         fitted, gram = _refit(_patches(x), rows(target), weight * steps[:, None, None], bias)
         exact = target.relu()
-        steps = _step_sizes(rows(exact))
-        unit = fitted[:, :-1].abs().amax(1).clamp(min=1e-12) / 126
-        whole = _rounded(fitted / unit[:, None], gram)
-        layers.append(_layer(whole[:, :-1].reshape(weight.shape), whole[:, -1], unit / steps))
+        steps = _step_sizes(rows(exact)).maximum(fitted[:, -1].abs().float() / LARGEST_BIAS)
+        gain = _on_grain(fitted[:, :-1].abs().amax(1) / 126 / steps)
+        whole = _rounded(fitted / (gain * steps)[:, None], gram)
+        layers.append(_layer(whole[:, :-1].reshape(weight.shape), whole[:, -1], gain))
         x = run(layers[-1], x)
 
-    # The last layer shares its scale with the bilinear weights, which must be whole numbers in it.
+    # The last layer shares its scale with the bilinear weights, whose sum must stay exactly 1.
     weight, bias = (torch.from_numpy(part) * 255 for part in in_pixel_order(chain.layers[-1]))
-    fitted, gram = _refit(
-        _patches(x), rows(F.conv2d(exact, weight, bias, padding=1)), weight * steps[:, None, None], bias
-    )
-    bilinear, grain = torch.from_numpy(bilinear_kernel(scale)), scale**2 * (1 if scale % 2 else 4)
-    finest = torch.minimum(
-        127 / fitted[:, :-1].abs().amax(1), 127 * PIXEL_COPIES / bilinear.flatten(1).amax(1)
-    )
-    divisor = (finest / grain).floor().clamp(min=1) * grain
+    patches, start = _patches(x), weight * steps[:, None, None]
+    target, bilinear = F.conv2d(exact, weight, bias, padding=1), torch.from_numpy(bilinear_kernel(scale))
+    fitted, _ = _refit(patches, rows(target), start, bias)
+    largest = torch.maximum(fitted[:, :-1].abs().amax(1), bilinear.flatten(1).amax(1) / PIXEL_COPIES)
+    divisor = (120 / largest).log2().floor().clamp(min=0).exp2().float()
+    base = (bilinear * divisor[:, None, None, None]).round()
+    base[..., 1, 1] += bilinear.sum((2, 3)).round() * divisor[:, None] - base.sum((2, 3))
+    target += F.conv2d(pixels, bilinear - base / divisor[:, None, None, None])
+    fitted, gram = _refit(patches, rows(target), start, bias)
     detail = _rounded(fitted * divisor[:, None], gram)[:, :-1].reshape(weight.shape)
     # Its bias cancels what a flat picture gives, so that flat areas keep their exact level.
     side = 2 * len(chain.layers) + 3
@@ -113,5 +127,4 @@ def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
     for layer in layers:
         flat = run(layer, flat)
     offset = F.conv2d(flat.double(), detail, padding=1)[0, :, side // 2, side // 2]
-    base = _over_copies((bilinear * divisor[:, None, None, None]).round())
-    return [*layers, _layer(torch.cat([detail, base], 1), -offset, 1 / divisor)]
+    return [*layers, _layer(torch.cat([detail, _over_copies(base)], 1), -offset, 1 / divisor)]

@@ -30,7 +30,7 @@ from upscale_cli.images.picture import (
 )
 
 QUALITY = 90
-SPEED = 8  # libaom's, of 9; slower settings take minutes on a large result
+SPEED = 9  # libaom's fastest; 8 saves a twelfth of the file in over twice the time
 MONOCHROME = 0x10
 IDENTITY = 0  # the matrix that lossless files use
 

@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from upscale_cli.images.picture import (
     Unreadable,
     grey_as_rgb,
 )
+from upscale_cli.overlap import overlapped
 
 IMAGE, CONTROL, COMMENT, APPLICATION = b",", b"!\xf9", b"!\xfe", b"!\xff"
 LOOP, ICC, XMP = b"\x0bNETSCAPE2.0", b"\x0bICCRGBG1012", b"\x0bXMP DataXMP"
@@ -86,23 +88,32 @@ def read(data: Data, limits: Limits) -> Picture:
 
 
 def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
+    first = next(pages)
+    yield _header(first, encoding)
+    # Choosing a palette takes longer than enlarging, and only one core.
+    yield from overlapped(lambda step: _frame(*step, encoding), _steps(chain([first], pages), encoding))
+    yield b";"
+
+
+def _steps(
+    pages: Iterator[Page], encoding: Encoding
+) -> Iterator[tuple[np.ndarray, int, np.ndarray | None, bool]]:
+    """Each frame's colours and delay, what is on the screen before it, and whether to clear that after it."""
     waiting: tuple[np.ndarray, int] | None = None
     shown, elapsed = None, 0.0
     for page in pages:
-        if waiting is None:
-            yield _header(page, encoding)
         colours = _packed(gather(page.bands, page.size[1]))
         if waiting is not None:
             # A frame cannot make a pixel transparent, so the one before it must clear the screen.
             clear = bool(((colours == 0) & (waiting[0] != 0)).any())
-            yield _frame(*waiting, shown, clear, encoding)
+            yield *waiting, shown, clear
             shown = None if clear else waiting[0]
         if page.frame.duration % 10:
             encoding.note("GIF counts time in hundredths of a second; frame times are rounded")
         waiting = colours, min(round((elapsed + page.frame.duration) / 10) - round(elapsed / 10), 0xFFFF)
         elapsed += page.frame.duration
     if waiting is not None:
-        yield _frame(*waiting, shown, False, encoding) + b";"
+        yield *waiting, shown, False
 
 
 def _header(page: Page, encoding: Encoding) -> bytes:

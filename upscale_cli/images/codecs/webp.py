@@ -74,7 +74,7 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
     for page in pages:
         image = vips.from_array(grey_as_rgb(gather(page.bands, page.size[1])), Colour.RGB)
         if encoding.lossless:  # where Q is how hard to try
-            coded = image.webpsave_buffer(lossless=True, exact=True, Q=25, effort=1, keep="none")
+            coded = image.webpsave_buffer(lossless=True, exact=True, Q=25, effort=0, keep="none")
         else:
             coded = image.webpsave_buffer(Q=encoding.quality or QUALITY, exact=True, effort=2, keep="none")
         stored = (

@@ -1,0 +1,21 @@
+"""Working on a stream's next items while its user is busy with this one."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def overlapped(work: Callable[[T], U], items: Iterable[T], ahead: int = 2) -> Iterator[U]:
+    """`map` on `ahead` other threads. Unlike `Executor.map`, it does not take all of `items` at once."""
+    pending: deque[Future[U]] = deque()
+    with ThreadPoolExecutor(ahead) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
