@@ -1,5 +1,6 @@
 import os
 import shutil
+from concurrent.futures import wait
 from pathlib import Path
 
 import numpy as np
@@ -238,3 +239,15 @@ def test_a_file_that_appears_during_the_work_is_kept(tmp_path):
     with pytest.raises(Occupied), staged(tmp_path / "a", overwrite=False):
         (tmp_path / "a").write_bytes(b"theirs")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"a": b"theirs"}
+
+
+def test_an_interrupted_batch_counts_all_that_it_wrote(batch, monkeypatch):
+    for seed in range(40):
+        put(IN / f"{seed}.png", noise(seed=seed))
+
+    def interrupted(*arguments, **options):
+        wait(*arguments, **options)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("upscale_cli.jobs.batch.wait", interrupted)
+    assert batch() == (130, {"written": len(shown(OUT))})

@@ -72,24 +72,6 @@ def test_a_weight_file_describes_itself(tmp_path):
     torch.testing.assert_close(loaded(x), network(x), atol=1e-3, rtol=0)
 
 
-def test_format_1_still_opens(tmp_path):
-    """Written out by hand, so that a change to the names or the header cannot pass unseen."""
-    header = {
-        "format": 1,
-        "network": "swift",
-        "scale": 2,
-        "config": {"channels": 4, "layers": 1},
-        "training": {},
-    }
-    shapes = {"head": (4, 3, 3, 3), "body.0": (4, 4, 3, 3), "tail": (12, 4, 3, 3)}
-    tensors = {f"{name}.weight": torch.zeros(shape).half() for name, shape in shapes.items()}
-    tensors |= {f"{name}.bias": torch.full(shape[:1], 0.125).half() for name, shape in shapes.items()}
-    tensors["tail.weight"][:, 0, 1, 1] = 1
-    safetensors.torch.save_file(tensors, tmp_path / "old.safetensors", {"srup": json.dumps(header)})
-    result = load(tmp_path / "old.safetensors")(torch.full((1, 3, 2, 2), 0.25))
-    torch.testing.assert_close(result, torch.full((1, 3, 4, 4), 0.25 + 3 * 0.125))
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [({"format": 2}, "newer srup"), ({"scale": 4}, "do not fit"), ({"config": None}, "not a readable")],

@@ -76,9 +76,14 @@ class Batch:
                         running.add(pool.submit(self._run_group, group, stop))
                     if not running:
                         return
-                    done, running = wait(running, return_when=FIRST_COMPLETED)
-                    for future in done:
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        running.remove(future)
                         yield from future.result()
+            except KeyboardInterrupt:
+                stop.set()
+                for future in running:  # what they have written by now must be told
+                    yield from future.result()
+                raise
             finally:
                 stop.set()
 
@@ -97,7 +102,7 @@ class Batch:
             except Exception as error:  # whatever one file does to a decoder, the rest go on
                 outcomes.append(_failure(task, error))
 
-        with self._least_used_lane() as lane:
+        with self._least_used_lane() as lane, suppress(Stopped):
             for task in group:
                 with contained(task):
                     if (overwrite := self._may_replace(task)) is None:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
+from numbers import Integral
 
 from upscale_cli.errors import UsageError
 from upscale_cli.images.limits import Size
@@ -37,6 +38,8 @@ class Sizing:
         for name, value in vars(self).items():
             if value is not None and not 0 < value <= LONGEST:
                 raise UsageError(f"the {name} must be above 0 and at most {LONGEST}, not {value}")
+            if value is not None and name != "scale" and not isinstance(value, Integral):
+                raise UsageError(f"the {name} must be a whole number of pixels, not {value}")
         if self.scale and (self.width or self.height):
             raise UsageError("give a scale or a size in pixels, not both")
 
