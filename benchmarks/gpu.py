@@ -13,7 +13,7 @@ from PIL import Image
 from typer import Option
 
 from benchmarks.clock import SAMPLE, SRUP, medians, photograph, process, table
-from benchmarks.contenders import SCALE, load_peer
+from benchmarks.published import SCALE, load_peer
 from upscale_cli import catalog
 from upscale_cli.engine.loader import Engine
 from upscale_cli.engine.torch_runners import NetworkRunner

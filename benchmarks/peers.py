@@ -13,9 +13,9 @@ from typer import Option
 from benchmarks import contenders
 from benchmarks.ceiling import ceilings
 from benchmarks.clock import SAMPLE, SRUP, medians, photograph, process, table
-from benchmarks.contenders import SCALE, Contender
+from benchmarks.contenders import Contender
+from benchmarks.published import SCALE, as_published, load_peer
 from upscale_cli import Upscaler, catalog
-from upscale_cli.networks.files import load
 from upscale_cli.options import Precision
 from upscale_cli.quality.chart import scatter
 from upscale_cli.quality.evaluation import averaged, evaluate
@@ -44,13 +44,10 @@ def command(
 
     field = [Contender(f"{path.stem} in ncnn", ncnn_peer.load(path)) for path in ncnn]
     for path in peer or ():
-        loaded = contenders.load_peer(path)
-        field.append(contenders.in_plain_torch(f"{path.stem} in torch", loaded.module))
-        field.append(contenders.in_our_engine(f"{path.stem} in srup", loaded))
+        field.append(Contender(f"{path.stem} in torch", as_published(path)))
+        field.append(contenders.in_our_engine(f"{path.stem} in srup", load_peer(path)))
     if paper:
-        field.append(
-            contenders.in_plain_torch("adscpn as drawn", load(catalog.find("adscpn").files[SCALE]).as_drawn())
-        )
+        field.append(Contender("adscpn as drawn", as_published(catalog.find("adscpn").files[SCALE])))
     field += [contenders.ours(model) for model in catalog.NETWORKS]
     field += [contenders.ours("swift", Precision(name)) for name in ("bf16", "fp32") if name in ceiling]
     field.append(Contender("swift through the Python API", Upscaler("swift", device="cpu").upscale, "auto"))

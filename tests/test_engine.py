@@ -71,6 +71,16 @@ def test_tile_size_does_not_show(model):
     assert levels_apart(small, large) <= (2 if model == "adscpn" else 1)
 
 
+@pytest.mark.parametrize("tta", [False, True])
+def test_a_small_picture_is_its_own_survey(tta, monkeypatch):
+    pixels = scene(22, 20).astype(np.float32) / 255
+    with monkeypatch.context() as patch:
+        patch.setattr("upscale_cli.engine.upscaler.SURVEYED_WHOLE", 0)
+        surveyed = upscaler("adscpn").upscale(pixels, tta=tta)
+    monkeypatch.setattr(upscaler("adscpn")._runner, "survey", None)
+    assert levels_apart(upscaler("adscpn").upscale(pixels, tta=tta), surveyed) < 1e-4
+
+
 @needs_int8
 @given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([8, 21]), st.booleans(), st.booleans())
 def test_int8_tiles_exactly_at_any_size(height, width, tile, wrap, grey):

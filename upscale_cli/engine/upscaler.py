@@ -18,6 +18,7 @@ BAND_BYTES = 64 * 2**20
 SHORTEST_BAND = 48  # input rows; below this, halos would cost more than the memory saved
 SMALLEST_AREA = 16**2
 SURVEY_PATCH = 48
+SURVEYED_WHOLE = 12 * SURVEY_PATCH**2  # pixels
 
 
 def _turned(stack: np.ndarray, turn: int) -> np.ndarray:
@@ -170,10 +171,12 @@ class Upscaler:
     def _run(
         self, out: np.ndarray, task: _Task, tiles: np.ndarray, kept: tuple[slice, slice], turn: int
     ) -> None:
+        # A tile that is all of a small picture is its own survey.
+        own = not task.wrap and tiles[0, ..., 0].size == task.stack[0, ..., 0].size <= SURVEYED_WHOLE
         for make_runner in (lambda: task.runner, self._exact):
             runner = make_runner()
             try:
-                return runner.run(tiles, kept, out, self._survey(task, runner, turn))
+                return runner.run(tiles, kept, out, None if own else self._survey(task, runner, turn))
             except NotFinite:
                 continue
         raise SrupError("the model gave NaN or infinity, in fp32 too")
@@ -183,7 +186,7 @@ class Upscaler:
         if runner.surveys and (runner, turn) not in task.surveys:
             patches, side = _turned(task.stack, turn), SURVEY_PATCH
             _, height, width, _ = patches.shape
-            if height * width > 12 * side**2:
+            if height * width > SURVEYED_WHOLE:
                 corners = survey_corners(height, width, side)
                 patches = np.concatenate([patches[:, y : y + side, x : x + side] for y, x in corners])
             task.surveys[runner, turn] = runner.survey(_as_rgb(patches))
