@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from upscale_cli.networks.community import Foreign
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-CPU_BYTES = 96 * 2**20  # of one tile's live activations; smaller tiles lose more to halos than to the cache
+CPU_BYTES = 76 * 2**20  # of one tile's live activations; smaller tiles lose more to halos than to the cache
 TRITON_AFTER = 5e8  # input pixels; a job this long is likely to repay the seconds of compiling
 LARGEST_AREA = 2**21  # fills any GPU, and keeps tensors under 2³¹ elements
 

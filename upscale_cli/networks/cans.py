@@ -261,7 +261,7 @@ class FoldedCans(Folded):
         self.network = copy.deepcopy(network).requires_grad_(False)
         _swap_layers(self.network, ops)
         self.network.to(ops.device, ops.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.align, self.width = network.align, 10 * network.config.channels
+        self.align, self.width = network.align, 13 * network.config.channels
         self.halo = 2 * WINDOW if network.config.attention == "self" else 4 * network.config.blocks + 4
 
     def __call__(self, x: Tensor, survey: Any = None) -> Tensor:
