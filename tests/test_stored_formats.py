@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+import pytest
 import safetensors.torch
 import torch
 from PIL import Image
@@ -10,6 +11,7 @@ from samples import scene
 from scenes import rows
 
 from upscale_cli.networks.files import load
+from upscale_cli.training.runs import CHECKPOINT, load_checkpoint
 
 
 def test_weights_of_format_1_open(tmp_path):
@@ -29,7 +31,8 @@ def test_weights_of_format_1_open(tmp_path):
     torch.testing.assert_close(result, torch.full((1, 3, 4, 4), 0.25 + 3 * 0.125))
 
 
-def test_a_run_of_format_1_resumes(srup, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_each_format_resumes(srup, tmp_path, version):
     (data := tmp_path / "data").mkdir()
     for seed in range(2):
         Image.fromarray(scene(32, 32, seed)).save(data / f"{seed}.png")
@@ -47,13 +50,21 @@ def test_a_run_of_format_1_resumes(srup, tmp_path):
         for name, side in zip(("left", "right"), sides, strict=True):
             state |= {f"{index}.{name}{part}": torch.eye(side)[None] for part in ("", "_covariance")}
     (run := tmp_path / "run").mkdir()
-    header = json.dumps({"format": 1, "plan": plan, "standing": standing})
+    header = json.dumps({"format": version, "plan": plan, "standing": standing})
     safetensors.torch.save_file(state, run / "checkpoint.safetensors", {"srup-run": header})
 
     assert srup("train", "--out", run, "--resume", "--device", "cpu").code == 0
     tail = load(run / "weights.safetensors").tail
     torch.testing.assert_close(tail.bias, flat[8:20], atol=1e-6, rtol=0)
     torch.testing.assert_close(tail.weight.permute(0, 2, 3, 1).flatten(), flat[272:], atol=1e-6, rtol=0)
+
+
+def test_a_run_of_format_1_keeps_the_size_that_swift_had(tmp_path):
+    plan = {"network": "swift", "scale": 4, "options": {"layers": 9}, "recipe": {}, "data": []}
+    plan |= {"validation": None, "steps": 6, "minutes": None}
+    header = json.dumps({"format": 1, "plan": plan, "standing": {}})
+    safetensors.torch.save_file({"count": torch.ones(())}, tmp_path / CHECKPOINT, {"srup-run": header})
+    assert load_checkpoint(tmp_path)[0].options == {"channels": 32, "layers": 9}
 
 
 def test_a_batch_record_of_format_1_is_honoured(srup, tmp_path):

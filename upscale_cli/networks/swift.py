@@ -14,13 +14,12 @@ from upscale_cli.networks.network import Network, conv, zeroed
 
 @dataclass(frozen=True)
 class SwiftConfig:
-    channels: int = 32
-    layers: int = 20
+    channels: int = 48
+    layers: int = 12
 
 
 @dataclass(frozen=True)
 class PhotoConfig(SwiftConfig):
-    channels: int = 48
     layers: int = 16
 
 

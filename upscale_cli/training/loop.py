@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -54,10 +54,11 @@ class Trainer:
     def __init__(
         self, plan: Plan, folder: Path, standing: Standing, device: torch.device, workers: ThreadPoolExecutor
     ) -> None:
-        self.plan, self.folder, self.standing, self.device = plan, folder, standing, device
+        self.folder, self.standing, self.device = folder, standing, device
         recipe, scale = plan.recipe, plan.scale
         torch.manual_seed(recipe.seed)
         self.network = build(plan.network, scale, plan.options)
+        self.plan = replace(plan, options=asdict(self.network.config))  # so that no default is relied on
         if recipe.batch % int(os.getenv("WORLD_SIZE", "1")):
             raise UsageError(f"the batch of {recipe.batch} does not divide among the processes")
 

@@ -15,7 +15,7 @@ from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.training.curves import draw_curves
 from upscale_cli.training.recipes import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.safetensors"
 LOG_COLUMNS = ("step", "minutes", "lr", "loss", "psnr")
 
@@ -75,6 +75,8 @@ def load_checkpoint(folder: Path) -> tuple[Plan, Standing, dict[str, Tensor]]:
             header = json.loads(file.metadata()["srup-run"])
         if header["format"] > FORMAT_VERSION:
             raise SrupError(f"{path}: written by a newer srup (run format {header['format']})")
+        if header["format"] == 1 and header["plan"]["network"] == "swift":  # it left out its defaults
+            header["plan"]["options"] = {"channels": 32, "layers": 20} | header["plan"]["options"]
         plan = Plan(**header["plan"] | {"recipe": Recipe(**header["plan"]["recipe"])})
         return plan, Standing(**header["standing"]), safetensors.torch.load_file(path)
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
