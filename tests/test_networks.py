@@ -30,7 +30,9 @@ def test_folded_and_drawn_forms_equal_the_training_form(name, options, scale):
     network, x = lively(name, scale, **options), torch.rand(1, 3, 19, 26) - 0.5
     expected = network.detail(x)
     assert expected.abs().mean() > 0.01
-    for ops in (Ops(), fused_ops(torch.device("cpu"), torch.float32)):
+    as_on_a_gpu = Ops()
+    as_on_a_gpu.pads_kernels = True
+    for ops in (Ops(), as_on_a_gpu, fused_ops(torch.device("cpu"), torch.float32)):
         torch.testing.assert_close(network.fold(ops)(x), expected, atol=2e-5, rtol=0)
     inner = (..., slice(2, -2), slice(2, -2))
     torch.testing.assert_close(network.as_drawn().detail(x)[inner], expected[inner], atol=2e-5, rtol=0)

@@ -55,11 +55,10 @@ class FoldedBlock:
         self.skip, self.restore = eesa.skip and plain(eesa.skip), plain(eesa.restore, "sigmoid")
 
     def _grouped(self, weight: Tensor, bias: Tensor, act: str | None = None) -> Conv:
-        """A CPU gains from narrow groups. A GPU is faster multiplying the zeros between them."""
         groups = self.block.feb.mix.groups
-        if self.ops.device.type == "cpu":
-            return self.ops.conv(weight, bias, act, groups=groups)
-        return self.ops.conv(adscpn.block_diagonal(weight, groups), bias, act)
+        if self.ops.pads_kernels:
+            return self.ops.conv(adscpn.block_diagonal(weight, groups), bias, act)
+        return self.ops.conv(weight, bias, act, groups=groups)
 
     def _fix_attention(self, x: Tensor) -> Conv:
         variance, mean = torch.var_mean(x.float(), (0, 2, 3), correction=0, keepdim=True)

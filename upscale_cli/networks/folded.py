@@ -56,6 +56,7 @@ class Ops:
         conv_type: type[Conv] = Conv,
     ) -> None:
         self.device, self.dtype, self.conv_type = torch.device(device), dtype, conv_type
+        self.pads_kernels = self.device.type != "cpu"  # a GPU is faster with zeros than with narrow kernels
 
     def constant(self, value: Tensor) -> Tensor:
         return value.detach().to(self.device, self.dtype)

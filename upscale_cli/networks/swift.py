@@ -87,7 +87,7 @@ class FoldedChain(Folded):
             (torch.from_numpy(w), torch.from_numpy(b)) for w, b in network.chain().layers
         )
         # A GPU's fused kernels take eight channels or more.
-        self.widening = [0, 0, 0, 0, 0, 5 if ops.device.type == "cuda" else 0]
+        self.widening = [0, 0, 0, 0, 0, 5 if ops.pads_kernels else 0]
         hidden = [(F.pad(weight, self.widening), bias), *body]
         self.layers = [*(ops.conv(*kernel, "relu") for kernel in hidden), ops.conv(*last)]
         self.halo, self.width = len(self.layers), 2 * network.config.channels
