@@ -25,6 +25,7 @@ from upscale_cli.networks.files import load
 from upscale_cli.quality.resize import shrink
 from upscale_cli.training import pool, recipes, sources
 from upscale_cli.training.damage import damaged
+from upscale_cli.training.drawings import framed
 from upscale_cli.training.optimizer import Optimizer, flatten, share_one_buffer
 from upscale_cli.training.step import Stepper, take_crops
 
@@ -175,6 +176,25 @@ def test_memory_is_bounded_and_rounds_cover_a_larger_set(tmp_path, monkeypatch):
     assert sum(source.cached is not None for source in found) == 5
     assert {each.sharp.nbytes for each in rounds} == {10 * 3072}
     assert {level for each in rounds for level in each.sharp[:, 0, 0, 0]} == set(range(40))
+
+
+def test_crops_do_not_neglect_a_pictures_corners(data):
+    with ThreadPoolExecutor() as workers:
+        tiles = pool.Pool(sources.check([data], 2, 24, workers), 2, recipes.Recipe(crop=12), workers)
+        crops = tiles.round(0).crops.reshape(-1, 4)
+    seen = np.zeros((32, 40))
+    for _, top, left, _ in crops:
+        seen[top : top + 12, left : left + 12] += 1
+    assert seen.sum() == len(crops) * 12**2
+    assert seen.min() > seen.max() / 12  # evenly spread crops give 1 / 144
+
+
+@given(st.integers(0, 2**32), st.sampled_from(catalog.SCALES))
+def test_a_frame_changes_only_the_edges_of_a_copy(seed, scale):
+    sharp, reach = np.full((60, 70, 3), 128, np.uint8), 3 * scale
+    result = framed(sharp, scale, np.random.default_rng(seed))
+    assert (result != 128).any() and (result[reach:-reach, reach:-reach] == 128).all()
+    assert (sharp == 128).all()
 
 
 @given(st.integers(0, 7), st.integers(0, 6), st.integers(0, 6), st.sampled_from(catalog.SCALES))

@@ -100,3 +100,15 @@ def drawing(photograph: np.ndarray, scale: int, rng: Generator) -> np.ndarray:
             mask = cv2.GaussianBlur(mask, (0, 0), rng.uniform(0.4, 0.8))
         tile.paste(_colour(rng), mask=Image.fromarray(mask))
     return np.asarray(tile)[: photograph.shape[0], : photograph.shape[1]]
+
+
+def framed(sharp: np.ndarray, scale: int, rng: Generator) -> np.ndarray:
+    """With a thin line, mostly dark, along some edges, as scans and video frames have."""
+    result = sharp.copy()
+    colour = (0, rng.integers(30), 255, rng.integers(256, size=3))[rng.choice(4, p=(0.5, 0.25, 0.15, 0.1))]
+    for turn in rng.permutation(4)[: rng.integers(1, 5)]:
+        width = (3 * scale) ** rng.random() ** 2
+        edge = np.rot90(result, turn)[: int(width) + 1]
+        cover = np.minimum(1, (width if rng.random() < 0.5 else int(width)) - np.arange(len(edge)))
+        edge[:] = np.rint(edge + cover[:, None, None] * (colour - edge.astype(np.float32)))
+    return result

@@ -14,7 +14,7 @@ from numpy.random import Generator
 
 from upscale_cli.quality.resize import shrink
 from upscale_cli.training.damage import damaged
-from upscale_cli.training.drawings import drawing
+from upscale_cli.training.drawings import drawing, framed
 from upscale_cli.training.recipes import Recipe
 from upscale_cli.training.sources import Source
 
@@ -23,6 +23,7 @@ POOL_BYTES = 800 * 2**20
 FEWEST_TILES = 16
 REUSE = 8  # how often the average pixel is seen before the pool is renewed
 TILES_PER_DECODE = 12
+FRAMED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def cut(
         return small[top // scale : top // scale + height, left // scale : left // scale + width], sharp
     if rng.random() < recipe.drawings:
         sharp = drawing(sharp, scale, rng)
+    if recipe.drawings and rng.random() < FRAMED_SHARE:
+        sharp = framed(sharp, scale, rng)
     if rng.random() < 0.03:
         sharp = cv2.cvtColor(cv2.cvtColor(sharp, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     return damaged(sharp, scale, rng) if recipe.damage else shrink(sharp, scale), sharp
@@ -101,5 +104,7 @@ class Pool:
         list(self.workers.map(fill, slots))
         odds = detail**self.recipe.detail * sizes.prod(1)
         tile = rng.choice(self.tiles, (self.steps, self.recipe.batch), p=odds / odds.sum())
-        corner = rng.integers(sizes[tile] - self.crop + 1)
+        # Crops that would overhang are pushed back in, or a tile's edges would hardly ever be seen.
+        room, overhang = sizes[tile] - self.crop, self.crop // 2
+        corner = rng.integers(-overhang, room + overhang + 1).clip(0, room)
         return Round(small, sharp, np.dstack([tile, corner, rng.integers(8, size=tile.shape)]))
