@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from upscale_cli.engine.chain_runners import has_native_int8
+from upscale_cli.engine.chain_runners import X86
 from upscale_cli.engine.devices import has_native_bf16
 from upscale_cli.engine.fused import fused_ops
 from upscale_cli.engine.onednn_int8 import OneDnnInt8
@@ -27,7 +27,7 @@ def ceilings() -> dict[str, float]:
     work = {"fp32": in_floats(torch.float32)}
     if has_native_bf16(cpu):
         work["bf16"] = in_floats(torch.bfloat16)
-    if has_native_int8():
+    if X86:
         parts = (weight * 20).char(), bias.int(), bias + 1e-3
         work["int8"] = partial(OneDnnInt8(Int8Layer(*(part.numpy() for part in parts)), 1), (x * 255).byte())
     return {

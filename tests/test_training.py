@@ -19,7 +19,7 @@ from PIL import Image
 from samples import scene
 
 from upscale_cli import catalog
-from upscale_cli.engine.chain_runners import has_native_int8
+from upscale_cli.engine.chain_runners import X86
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.files import load
 from upscale_cli.quality.resize import shrink
@@ -60,7 +60,7 @@ def test_a_run_learns_and_leaves_weights_that_upscale(srup, data, tmp_path):
     assert Image.open(run / "curves.png").size == (1000, 320)
     header = catalog.read_header(run / "weights.safetensors")
     assert (header.training["pictures"], header.training["recipe"]["optimizer"]) == (4, "soap")
-    assert not has_native_int8() or abs(header.training["int8_loss"]) < 0.1
+    assert not X86 or abs(header.training["int8_loss"]) < 0.1
     assert srup("upscale", data / "0.png", "-m", run, "-o", tmp_path / "out.png").code == 0
     assert Image.open(tmp_path / "out.png").size == (160, 128)
     assert "already holds a run" in srup("train", "--data", data, "--out", run, *TINY).err

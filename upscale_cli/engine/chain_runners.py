@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from typing import Any
@@ -25,6 +25,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 onnxruntime.disable_telemetry_events()
 
 THREADS = int(os.getenv("OMP_NUM_THREADS", "").partition(",")[0] or cores())
+X86 = platform.machine().lower() in ("x86_64", "amd64")
 TORCH_AFTER = 5e7  # input pixels; a job this long is likely to repay importing torch
 ONEDNN_FROM = 2**18  # pixels in a call, which repay oneDNN's preparing for each new shape
 STRIP = 2**18  # values that one thread finishes at a time, in cache
@@ -47,9 +48,9 @@ def _int8_conv(graph: Graph, x: str, layer: Int8Layer, pad: int) -> str:
 
 
 @cache
-def has_native_int8() -> bool:
+def has_vnni() -> bool:
     """Whether this is an x86 with VNNI. Without it, 8-bit products saturate, which one large sum shows."""
-    if platform.machine().lower() not in ("x86_64", "amd64") or not isa_allows("int8"):
+    if not (X86 and isa_allows("int8")):
         return False
     graph = Graph(np.uint8, 16)
     layer = Int8Layer(
@@ -57,6 +58,11 @@ def has_native_int8() -> bool:
     )
     session = _session(graph, _int8_conv(graph, graph.INPUT, layer, 0), 1)
     return bool((session.run(None, {graph.INPUT: np.full((1, 3, 3, 16), 254, np.uint8)})[0] == 127).all())
+
+
+def runs_here(layers: Sequence[Int8Layer]) -> bool:
+    """Whether there is an int8 form, and this CPU gives its exact result."""
+    return bool(layers) and (has_vnni() or (X86 and all(layer.narrow for layer in layers)))
 
 
 class ChainRunner(Runner):

@@ -108,7 +108,7 @@ class Engine:
         if path and on_cpu and (runner := _without_torch(path, precision)):
             return runner
         if precision is Precision.INT8:
-            raise UsageError("int8 is for trained swift and photo models on an x86 CPU with VNNI")
+            raise UsageError("int8 is for swift and photo weights with an int8 form that this CPU can run")
 
         from upscale_cli.engine.devices import choose_device, choose_precision
         from upscale_cli.engine.torch_runners import ForeignRunner, NetworkRunner
@@ -131,7 +131,7 @@ def _without_torch(path: Path, precision: Precision) -> Runner | None:
         return None
     from safetensors.numpy import load_file
 
-    from upscale_cli.engine.chain_runners import FloatChain, Int8Chain, has_native_int8
+    from upscale_cli.engine.chain_runners import FloatChain, Int8Chain, has_vnni, runs_here
 
     try:
         folded = chain.Chain.of(load_file(path))
@@ -139,8 +139,9 @@ def _without_torch(path: Path, precision: Precision) -> Runner | None:
         raise SrupError(f"{path}: its tensors do not fit the {header.network} that it describes") from error
     if precision is Precision.FP32:
         return FloatChain(folded, header.scale)
-    if not has_native_int8():  # nor bf16 then, which came later
-        return FloatChain(folded, header.scale) if precision is Precision.AUTO else None
-    if folded.int8 and (precision is Precision.INT8 or header.training.get("int8_loss", 1) <= INT8_TOLERANCE):
+    wanted = precision is Precision.INT8 or header.training.get("int8_loss", 1) <= INT8_TOLERANCE
+    if wanted and runs_here(folded.int8):
         return Int8Chain(folded, header.scale)
+    if precision is Precision.AUTO and not has_vnni():  # nor bf16 then, which came later
+        return FloatChain(folded, header.scale)
     return None

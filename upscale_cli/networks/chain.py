@@ -12,6 +12,7 @@ INT8_PREFIX = "int8."
 PIXEL_COPIES = 4  # the int8 form is given each pixel this often, which gives their weights two more bits
 
 SCALE_GRAIN = 2**-14  # int8 scales are multiples of this, so that fp32 holds every product exactly
+PAIR_LIMIT = 128  # an x86 without VNNI adds two neighbouring inputs' products in 16 bits: 255 * 128 fits
 
 
 class Layer(NamedTuple):
@@ -31,6 +32,12 @@ class Int8Layer(NamedTuple):
         """Whether fp32 gives the same result in any order of adding and scaling."""
         largest = 256 + np.abs(self.bias * self.scale).max()
         return not (self.scale % SCALE_GRAIN).any() and largest < 2**24 * SCALE_GRAIN
+
+    @property
+    def narrow(self) -> bool:
+        """Whether no input can saturate it on a CPU without VNNI."""
+        even, odd = self.weight[:, ::2].astype(np.int16), self.weight[:, 1::2]
+        return even.shape == odd.shape and bool(np.abs(even + odd).max() <= PAIR_LIMIT)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.catalog import read_header
-from upscale_cli.engine.chain_runners import FloatChain, Int8Chain, has_native_int8
+from upscale_cli.engine.chain_runners import FloatChain, Int8Chain, runs_here
 from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.networks.files import load, save
 from upscale_cli.networks.swift import Swift
@@ -20,7 +20,7 @@ SAMPLES, SIDE = 128, 28
 def add_int8(path: Path, pool: Pool, validator: Validator) -> None:
     """Does nothing for other networks, or where the CPU cannot run int8 and so cannot vouch for it."""
     network, header = load(path), read_header(path)
-    if not (isinstance(network, Swift) and header and has_native_int8()):
+    if not (isinstance(network, Swift) and header):
         return
     rng, scale, chain = np.random.default_rng(0), network.scale, network.chain()
     # Drawings have the hardest edges there are, and so set the ranges.
@@ -28,6 +28,8 @@ def add_int8(path: Path, pool: Pool, validator: Validator) -> None:
     chosen = rng.choice(len(pool.sources), min(SAMPLES, 8 * len(pool.sources)))
     samples = np.stack([cut(pool.sources[index].pixels(), side, scale, recipe, rng)[0] for index in chosen])
     chain = replace(chain, int8=quantise(chain, scale, samples))
+    if not runs_here(chain.int8):
+        return
     exact = FloatChain(chain, scale)
     scores = [
         validator.mean_psnr(Upscaler(r, lambda: exact).upscale) for r in (exact, Int8Chain(chain, scale))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from upscale_cli.networks.chain import (
+    PAIR_LIMIT,
     PIXEL_COPIES,
     SCALE_GRAIN,
     Chain,
@@ -47,11 +48,22 @@ def _refit(patches: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> tup
     return start + torch.linalg.solve(gram, pull).T, gram
 
 
-def _rounded(weights: Tensor, gram: Tensor, most: int = 127) -> Tensor:
+def _widest(kernel: Tensor) -> Tensor:
+    """For each output, its largest weight or sum of a pair; see `Int8Layer.narrow`."""
+    paired = 2 * (kernel.shape[1] // 2)
+    sums = kernel[:, :paired:2] + kernel[:, 1::2]
+    return torch.cat([kernel, sums], 1).flatten(1).abs().amax(1)
+
+
+def _rounded(weights: Tensor, gram: Tensor) -> Tensor:
     """`weights` are in integer steps already. The bias comes last and is not limited."""
     weights, spill = weights.clone(), torch.linalg.cholesky(torch.linalg.inv(gram), upper=True)
     for column in range(weights.shape[1] - 1):
-        error = weights[:, column] - weights[:, column].round().clamp(-most, most)
+        whole = weights[:, column].round().clamp(-127, 127)
+        if column // 9 % 2:  # the second input of a pair
+            partner = weights[:, column - 9].round()
+            whole = whole.clamp(-PAIR_LIMIT - partner, PAIR_LIMIT - partner)
+        error = weights[:, column] - whole
         weights[:, column:] -= (error / spill[column, column])[:, None] * spill[column, column:]
     return weights.round()
 
@@ -92,7 +104,8 @@ def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
     # The first layer is only rounded, with its centre taps keeping each kernel's sum at exactly zero.
     exact = F.conv2d(pixels / 255, head[0], head[1]).relu()
     steps = _step_sizes(rows(exact))
-    gain = _on_grain(head[0].flatten(1).abs().amax(1) / (127 * PIXEL_COPIES - 8) / 255 / steps)
+    widest = _widest(head[0].repeat(1, PIXEL_COPIES, 1, 1))
+    gain = _on_grain(widest / (124 * PIXEL_COPIES) / 255 / steps)
     unit = gain * 255 * steps
     kernel = (head[0] / unit[:, None, None, None]).round()
     kernel[..., 1, 1] -= kernel.sum((2, 3))
@@ -104,7 +117,7 @@ def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
         fitted, gram = _refit(_patches(x), rows(target), weight * steps[:, None, None], bias)
         exact = target.relu()
         steps = _step_sizes(rows(exact)).maximum(fitted[:, -1].abs().float() / LARGEST_BIAS)
-        gain = _on_grain(fitted[:, :-1].abs().amax(1) / 126 / steps)
+        gain = _on_grain(_widest(fitted[:, :-1].reshape(weight.shape)) / 126 / steps)
         whole = _rounded(fitted / (gain * steps)[:, None], gram)
         layers.append(_layer(whole[:, :-1].reshape(weight.shape), whole[:, -1], gain))
         x = run(layers[-1], x)
@@ -114,7 +127,7 @@ def quantise(chain: Chain, scale: int, samples: np.ndarray) -> list[Int8Layer]:
     patches, start = _patches(x), weight * steps[:, None, None]
     target, bilinear = F.conv2d(exact, weight, bias, padding=1), torch.from_numpy(bilinear_kernel(scale))
     fitted, _ = _refit(patches, rows(target), start, bias)
-    largest = torch.maximum(fitted[:, :-1].abs().amax(1), bilinear.flatten(1).amax(1) / PIXEL_COPIES)
+    largest = _widest(fitted[:, :-1].reshape(weight.shape)).maximum(_widest(bilinear) / PIXEL_COPIES)
     divisor = (120 / largest).log2().floor().clamp(min=0).exp2().float()
     base = (bilinear * divisor[:, None, None, None]).round()
     base[..., 1, 1] += bilinear.sum((2, 3)).round() * divisor[:, None] - base.sum((2, 3))
