@@ -21,6 +21,7 @@ from samples import scene
 from upscale_cli import catalog
 from upscale_cli.engine.chain_runners import X86
 from upscale_cli.errors import UsageError
+from upscale_cli.networks.build import build
 from upscale_cli.networks.files import load
 from upscale_cli.quality.resize import shrink
 from upscale_cli.training import pool, recipes, sources
@@ -28,6 +29,7 @@ from upscale_cli.training.damage import damaged
 from upscale_cli.training.drawings import framed
 from upscale_cli.training.optimizer import Optimizer, flatten, share_one_buffer
 from upscale_cli.training.step import Stepper, take_crops
+from upscale_cli.training.warm_start import warm_start
 
 TINY = ["-m", "swift", "-s", 2, "--set", "layers=2", "--set", "channels=16", "--device", "cpu"]
 TINY += ["--tune", "crop=16", "--tune", "batch=8"]
@@ -132,6 +134,15 @@ def test_init_from_another_scale_keeps_all_but_the_upsampler(srup, data, tmp_pat
     torch.testing.assert_close(tuned.blocks.state_dict(), load(donor).blocks.state_dict())
     wrong = srup("train", "--data", data, "--out", tmp_path / "wrong", "--init", donor, "-m", "cans", *frozen)
     assert "do not fit" in wrong.err
+
+
+@pytest.mark.parametrize("scale", [2, 3, 8])
+def test_a_chain_from_another_scale_starts_nearly_trained(scale):
+    network, donor = build("swift", scale, {}), catalog.find("swift").files
+    warm_start(network, donor[4])
+    x = torch.from_numpy(shrink(scene(192, 192), scale)).permute(2, 0, 1)[None] / 255
+    trained = load(donor[scale]).detail(x)
+    assert (network.detail(x) - trained).square().mean() < 0.15 * trained.square().mean()
 
 
 def test_every_bad_file_is_named_before_training(srup, data, tmp_path):

@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+from torch import Tensor
+from torch.nn import functional as F
+
 from upscale_cli import catalog
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.files import load
 from upscale_cli.networks.network import Network
+from upscale_cli.networks.swift import Swift
 
 
 def find_start(name: str, scale: int) -> tuple[Path, catalog.Header]:
@@ -17,11 +21,21 @@ def find_start(name: str, scale: int) -> tuple[Path, catalog.Header]:
     return path, header
 
 
+def _resampled(outputs: Tensor, old: int, new: int) -> Tensor:
+    """A last layer's weights or biases for another grid of sub-pixels."""
+    grids = outputs.reshape(3, old, old, -1).movedim(3, 1)
+    grids = F.interpolate(grids, (new, new), mode="area" if old % new == 0 else "bilinear")
+    return grids.movedim(1, 3).reshape(-1, *outputs.shape[1:])
+
+
 def warm_start(network: Network, path: Path) -> None:
-    """Copy all of the weights; or, from another scale, all but the upsampler's."""
+    """Copy the weights. From another scale, a one-layer upsampler is resampled, and others start anew."""
     donor = load(path)
     state = donor.state_dict()
-    if donor.scale != network.scale:
+    if donor.scale != network.scale and isinstance(donor, Swift):
+        for key in ("tail.weight", "tail.bias"):
+            state[key] = _resampled(state[key], donor.scale, network.scale)
+    elif donor.scale != network.scale:
         state = {key: value for key, value in state.items() if not key.startswith("tail.")}
         state |= {key: value for key, value in network.state_dict().items() if key.startswith("tail.")}
     try:
