@@ -12,6 +12,7 @@ from PIL import Image
 from samples import levels_apart, scene
 
 from upscale_cli import catalog
+from upscale_cli.engine.chain_runners import X86
 from upscale_cli.engine.interpolation import Bicubic, Nearest
 from upscale_cli.engine.loader import Engine
 from upscale_cli.engine.tiles import Reach
@@ -230,5 +231,5 @@ print(upscaler.precision, "torch" in sys.modules)
     said = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     ).stdout
-    assert said.split()[1:] == ["False"]
+    assert said.split() == ["int8" if X86 else "fp32", "False"]
     assert list(tmp_path.iterdir()) == []
