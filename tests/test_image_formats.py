@@ -303,12 +303,16 @@ def test_16_bit_bmp_keeps_its_alpha(masks, word, expected):
 
 
 def test_a_bmp_channel_not_declared_as_alpha_is_named():
+    def plain_bmp(pixels):
+        header = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + pixels.size, 54, 40, 5, -4, 1, 32)
+        return header + pixels[..., [2, 1, 0, 3]].tobytes()
+
     pixels = noise(4, 5, 4)
-    result, notes = enlarged(saved(pixels, "BMP"))
+    result, notes = enlarged(plain_bmp(pixels))
     assert_array_equal(opened(result), doubled(pixels[..., :3]))
     assert "fourth channel" in notes
     pixels[..., 3] = 0
-    assert not enlarged(saved(pixels, "BMP"))[1]
+    assert not enlarged(plain_bmp(pixels))[1]
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
