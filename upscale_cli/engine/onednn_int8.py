@@ -1,4 +1,4 @@
-"""The int8 form through torch's oneDNN, which is a tenth to a quarter faster than ONNX Runtime."""
+"""The int8 form through torch's oneDNN, which with VNNI is a tenth to a quarter faster than ONNX Runtime."""
 
 import numpy as np
 import torch
