@@ -35,9 +35,9 @@ def fitted(model, scale):
     return replace(chain, int8=quantise(chain, scale, samples))
 
 
-def enlarger(chain, scale, tile=None):
-    runner = Int8Chain(chain, scale)
-    return Upscaler(runner, lambda: runner, tile)
+@cache
+def shipped(tile=None):
+    return Engine(EngineOptions("swift", "cpu", Precision.INT8, tile)).at(2)
 
 
 def by_definition(layers, scale, pixels):
@@ -55,10 +55,10 @@ def by_definition(layers, scale, pixels):
 
 @given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([8, 21]), st.booleans(), st.booleans())
 def test_it_tiles_exactly_at_any_size(height, width, tile, wrap, grey):
-    pixels, chain = scene(height, width)[..., : 1 if grey else 3], fitted("swift", 2)
-    whole = enlarger(chain, 2).upscale(pixels, wrap=wrap)
+    pixels = scene(height, width)[..., : 1 if grey else 3]
+    whole = shipped().upscale(pixels, wrap=wrap)
     assert whole.shape == (2 * height, 2 * width, pixels.shape[2])
-    assert np.array_equal(np.concatenate(list(enlarger(chain, 2, tile).bands(pixels, wrap=wrap))), whole)
+    assert np.array_equal(np.concatenate(list(shipped(tile).bands(pixels, wrap=wrap))), whole)
 
 
 @pytest.mark.parametrize("library", ["ONNX Runtime", "oneDNN"])
@@ -66,11 +66,11 @@ def test_it_tiles_exactly_at_any_size(height, width, tile, wrap, grey):
 def test_each_library_gives_the_defined_bits(library, model, scale, monkeypatch):
     chain, stack = fitted(model, scale), np.stack([scene(40, 51), speckle(40, 51)])
     assert all(layer.narrow and layer.exact for layer in chain.int8)
-    upscaler = enlarger(chain, scale)
+    runner = Int8Chain(chain, scale)
     if library == "oneDNN":
         monkeypatch.setattr(chain_runners, "ONEDNN_FROM", 0)
-        upscaler._runner._session = None
-    for result, pixels in zip(upscaler.upscale_many(stack), stack, strict=True):
+        runner._session = None
+    for result, pixels in zip(Upscaler(runner, lambda: runner).upscale_many(stack), stack, strict=True):
         assert np.array_equal(result, by_definition(chain.int8, scale, pixels))
 
 

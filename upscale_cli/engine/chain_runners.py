@@ -62,7 +62,7 @@ def has_vnni() -> bool:
 
 def runs_here(layers: Sequence[Int8Layer]) -> bool:
     """Whether there is an int8 form, and this CPU gives its exact result."""
-    return bool(layers) and (has_vnni() or (X86 and all(layer.narrow for layer in layers)))
+    return X86 and bool(layers) and (all(layer.narrow for layer in layers) or has_vnni())
 
 
 class ChainRunner(Runner):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.catalog import read_header
-from upscale_cli.engine.chain_runners import FloatChain, Int8Chain, runs_here
+from upscale_cli.engine.chain_runners import X86, FloatChain, Int8Chain, runs_here
 from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.networks.files import load, save
 from upscale_cli.networks.swift import Swift
@@ -20,7 +20,7 @@ SAMPLES, SIDE = 128, 28
 def add_int8(path: Path, pool: Pool, validator: Validator) -> None:
     """Does nothing for other networks, or where the CPU cannot run int8 and so cannot vouch for it."""
     network, header = load(path), read_header(path)
-    if not (isinstance(network, Swift) and header):
+    if not (isinstance(network, Swift) and header and X86):
         return
     rng, scale, chain = np.random.default_rng(0), network.scale, network.chain()
     # Drawings have the hardest edges there are, and so set the ranges.
