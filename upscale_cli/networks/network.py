@@ -37,10 +37,10 @@ class Network(nn.Module):
         """The blocks worth compiling for training. Equal ones share one compilation."""
         raise NotImplementedError
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *told: Tensor) -> Tensor:
         """RGB 0-1, (N, 3, H, W) → (N, 3, H * scale, W * scale). The sum is fp32 under autocast too."""
         base = F.interpolate(x, scale_factor=self.scale, mode="bilinear")
-        detail = self.detail(self.centred(x))[..., : x.shape[2], : x.shape[3]]
+        detail = self.detail(self.centred(x), *told)[..., : x.shape[2], : x.shape[3]]
         return base + F.pixel_shuffle(detail, self.scale)
 
     def as_drawn(self) -> Self:
