@@ -13,7 +13,7 @@ from upscale_cli.engine.torch_runners import ForeignRunner
 from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.networks import community
 from upscale_cli.options import EngineOptions, Precision
-from upscale_cli.quality.subject import Subject
+from upscale_cli.quality.costs.subject import Subject
 
 
 @dataclass(frozen=True)

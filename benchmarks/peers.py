@@ -17,10 +17,10 @@ from benchmarks.contenders import Contender
 from benchmarks.published import SCALE, as_published, load_peer
 from upscale_cli import Upscaler, catalog
 from upscale_cli.options import Precision
-from upscale_cli.quality.chart import scatter
 from upscale_cli.quality.evaluation import averaged, evaluate
-from upscale_cli.quality.layouts import find_pairs
-from upscale_cli.quality.metrics import psnr
+from upscale_cli.quality.reports.chart import scatter
+from upscale_cli.quality.scores.metrics import psnr
+from upscale_cli.quality.sets.layouts import find_pairs
 
 FURTHER = 3  # pictures that a batch has beyond its first
 STYLE = """<rect width="400" height="300" fill="white"/><style>text {font: 11px sans-serif; fill: #222}

@@ -14,8 +14,8 @@ from PIL import Image
 from skimage import data
 
 from upscale_cli.errors import SrupError
-from upscale_cli.quality import standard
-from upscale_cli.quality.layouts import find_pairs
+from upscale_cli.quality.sets import standard
+from upscale_cli.quality.sets.layouts import find_pairs
 
 LAYOUTS = {
     "plain": ("a.png notes.txt .hidden.png", "a.png", None),

@@ -21,8 +21,8 @@ from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.networks.files import load
 from upscale_cli.options import EngineOptions, Precision
-from upscale_cli.quality.metrics import psnr
-from upscale_cli.quality.resize import shrink
+from upscale_cli.quality.scores.metrics import psnr
+from upscale_cli.quality.sets.resize import shrink
 
 SHIPPED = [(model.name, scale) for model in catalog.built_in() for scale in model.files]
 

@@ -15,8 +15,8 @@ from skimage import data
 
 from upscale_cli.networks.build import build
 from upscale_cli.networks.files import save
-from upscale_cli.quality.metrics import psnr, ssim
-from upscale_cli.quality.resize import shrink
+from upscale_cli.quality.scores.metrics import psnr, ssim
+from upscale_cli.quality.sets.resize import shrink
 
 PICTURES = {"a.png": data.astronaut()[60:157, 180:270], "b.png": data.coffee()[100:172, 200:320]}
 

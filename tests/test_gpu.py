@@ -10,8 +10,8 @@ from upscale_cli.engine.loader import Engine
 from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.networks.files import load
 from upscale_cli.options import EngineOptions, Precision
-from upscale_cli.quality.metrics import psnr
-from upscale_cli.quality.resize import shrink
+from upscale_cli.quality.scores.metrics import psnr
+from upscale_cli.quality.sets.resize import shrink
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

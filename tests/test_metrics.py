@@ -8,8 +8,8 @@ from skimage import color, data
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from upscale_cli.errors import SrupError
-from upscale_cli.quality import extra_metrics
-from upscale_cli.quality.metrics import psnr, ssim
+from upscale_cli.quality.scores import extra_metrics
+from upscale_cli.quality.scores.metrics import psnr, ssim
 
 
 def noisy(pixels, sigma, seed=0):

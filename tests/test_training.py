@@ -23,7 +23,7 @@ from upscale_cli.engine.chain_runners import X86
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.build import build
 from upscale_cli.networks.files import load
-from upscale_cli.quality.resize import shrink
+from upscale_cli.quality.sets.resize import shrink
 from upscale_cli.training import pool, recipes, sources
 from upscale_cli.training.damage import damaged
 from upscale_cli.training.drawings import framed

@@ -40,8 +40,8 @@ def command(
 
     A list, as in --set groups=2,4,8, gives a row for each value.
     """
-    from upscale_cli.quality.subject import OtherScale, Subject
-    from upscale_cli.quality.timing import measure
+    from upscale_cli.quality.costs.subject import OtherScale, Subject
+    from upscale_cli.quality.costs.timing import measure
 
     show = rows.printer(json, csv, markdown)
     width, height = _parse_size(size)

@@ -13,7 +13,7 @@ from upscale_cli.options import DEFAULT_MODEL, EngineOptions, Precision
 
 if TYPE_CHECKING:
     from upscale_cli.engine.loader import Engine
-    from upscale_cli.quality.layouts import Pair
+    from upscale_cli.quality.sets.layouts import Pair
 
 
 def command(
@@ -70,11 +70,11 @@ def command(
     """Score models on data sets: PSNR and SSIM, as the papers measure them."""
     from upscale_cli.engine.loader import Engine
     from upscale_cli.jobs.staging import Occupied, staged
-    from upscale_cli.quality import extra_metrics
+    from upscale_cli.quality.costs.headline import headline_cost
     from upscale_cli.quality.evaluation import averaged, evaluate
-    from upscale_cli.quality.headline import headline_cost
-    from upscale_cli.quality.published import published
-    from upscale_cli.quality.report import Section, page
+    from upscale_cli.quality.reports.published import published
+    from upscale_cli.quality.reports.report import Section, page
+    from upscale_cli.quality.scores import extra_metrics
 
     show = rows.printer(json, csv, markdown)
     if inputs and (len(datasets) > 1 or not Path(datasets[0]).is_dir()):
@@ -146,7 +146,7 @@ def command(
 
 def _models_by_scale(engines: dict[str, "Engine"], scales: list[int] | None) -> dict[int, list[str]]:
     """A model may sit out some of the scales, but every model and every scale must be used."""
-    from upscale_cli.quality.subject import native_scale
+    from upscale_cli.quality.costs.subject import native_scale
 
     plan: dict[int, list[str]] = {scale: [] for scale in scales or []}
     for model, engine in engines.items():
@@ -164,8 +164,8 @@ def _models_by_scale(engines: dict[str, "Engine"], scales: list[int] | None) -> 
 
 def _names(datasets: list[str]) -> dict[str, str]:
     """What to call each data set: its short name, or where two would share one, what the user wrote."""
-    from upscale_cli.quality import standard
-    from upscale_cli.quality.layouts import set_name
+    from upscale_cli.quality.sets import standard
+    from upscale_cli.quality.sets.layouts import set_name
 
     names = {}
     for dataset in datasets:
@@ -185,8 +185,8 @@ def _names(datasets: list[str]) -> dict[str, str]:
 
 
 def _pairs(dataset: str, scale: int, inputs: Path | None, mirror: str | None) -> list["Pair"]:
-    from upscale_cli.quality import standard
-    from upscale_cli.quality.layouts import Pair, find_pairs
+    from upscale_cli.quality.sets import standard
+    from upscale_cli.quality.sets.layouts import Pair, find_pairs
 
     name = standard.canonical(dataset)
     if name is None or Path(dataset).is_dir():

@@ -29,7 +29,7 @@ def command(
     from upscale_cli.jobs.staging import staged
     from upscale_cli.networks.export import to_onnx
     from upscale_cli.networks.files import load
-    from upscale_cli.quality.subject import native_scale
+    from upscale_cli.quality.costs.subject import native_scale
 
     scale = native_scale(model, found.scales, scale)
     output = output or Path(f"{found.name.removesuffix(f'_x{scale}')}_x{scale}.onnx")

@@ -10,7 +10,7 @@ from typer import Option
 
 from upscale_cli.cli.console import printable, say, say_json, say_table
 from upscale_cli.errors import UsageError
-from upscale_cli.quality.columns import Row, tabulate
+from upscale_cli.quality.reports.columns import Row, tabulate
 
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Markdown = Annotated[bool, Option("--markdown", help="Print a Markdown table.")]

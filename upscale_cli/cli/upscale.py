@@ -143,7 +143,7 @@ def _truth(path: Path, job: "Job", settings: "Settings") -> "np.ndarray":
 
 
 def _scores(result: "np.ndarray", truth: "np.ndarray", report: "Report") -> dict[str, float]:
-    from upscale_cli.quality.metrics import psnr, ssim
+    from upscale_cli.quality.scores.metrics import psnr, ssim
 
     shave = round(report.scale)
     return {"psnr": psnr(result, truth, shave), "ssim": ssim(result, truth, shave)}

@@ -10,9 +10,9 @@ import numpy as np
 
 from upscale_cli.errors import SrupError
 from upscale_cli.overlap import overlapped
-from upscale_cli.quality.extra_metrics import Metric
-from upscale_cli.quality.layouts import Pair
-from upscale_cli.quality.samples import Sample, load_sample
+from upscale_cli.quality.scores.extra_metrics import Metric
+from upscale_cli.quality.sets.layouts import Pair
+from upscale_cli.quality.sets.samples import Sample, load_sample
 
 Upscale = Callable[[np.ndarray], np.ndarray]
 

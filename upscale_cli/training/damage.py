@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from upscale_cli.quality.resize import shrink
+from upscale_cli.quality.sets.resize import shrink
 
 CLEAN_SHARE = 0.2
 # The sharp kernels teach restraint: without them, a crisp input gets halos.

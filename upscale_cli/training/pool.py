@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from upscale_cli.quality.resize import shrink
+from upscale_cli.quality.sets.resize import shrink
 from upscale_cli.training.damage import damaged
 from upscale_cli.training.drawings import drawing, framed
 from upscale_cli.training.recipes import Recipe

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.errors import SrupError
-from upscale_cli.quality.layouts import Pair, find_pairs
-from upscale_cli.quality.samples import read_pair
+from upscale_cli.quality.sets.layouts import Pair, find_pairs
+from upscale_cli.quality.sets.samples import read_pair
 
 CACHE_BYTES = 2**30
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.network import Network
-from upscale_cli.quality.metrics import psnr
+from upscale_cli.quality.scores.metrics import psnr
 from upscale_cli.training.optimizer import share_one_buffer
 from upscale_cli.training.pool import TILE, cut
 from upscale_cli.training.recipes import Recipe

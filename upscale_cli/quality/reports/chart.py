@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from upscale_cli.quality.columns import COLUMNS, Row
+from upscale_cli.quality.reports.columns import COLUMNS, Row
 
 _WIDTH, _HEIGHT = 400, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 384, 14, 254

@@ -14,7 +14,7 @@ import numpy as np
 
 from upscale_cli.errors import SrupError
 from upscale_cli.options import EngineOptions
-from upscale_cli.quality.subject import Subject
+from upscale_cli.quality.costs.subject import Subject
 
 
 def measure(subject: Subject, options: EngineOptions, width: int, height: int, runs: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from upscale_cli import catalog
 from upscale_cli.atomic import replacing
 from upscale_cli.networks import chain
-from upscale_cli.quality.subject import Subject
+from upscale_cli.quality.costs.subject import Subject
 
 SIZE = (1280, 720)  # the input for which the ADSCPN paper counts
 

@@ -10,10 +10,10 @@ from string import Template
 import cv2
 import numpy as np
 
-from upscale_cli.quality.chart import scatter
-from upscale_cli.quality.columns import Row, tabulate
 from upscale_cli.quality.evaluation import Trial
-from upscale_cli.quality.layouts import Pair
+from upscale_cli.quality.reports.chart import scatter
+from upscale_cli.quality.reports.columns import Row, tabulate
+from upscale_cli.quality.sets.layouts import Pair
 
 _SHOWN = 5  # pictures of each data set
 _CROP = 72  # output pixels; a multiple of every usual scale

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from upscale_cli.errors import SrupError, UsageError, import_extra
-from upscale_cli.quality.metrics import PEAK, WINDOW, luma, mse, psnr, shaved, ssim
+from upscale_cli.quality.scores.metrics import PEAK, WINDOW, luma, mse, psnr, shaved, ssim
 
 Metric = Callable[[np.ndarray, np.ndarray, int], float]  # result, truth, shave
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from upscale_cli.download import Pinned, Unreachable, download
 from upscale_cli.errors import SrupError
-from upscale_cli.quality.download import Pinned, Unreachable, download
-from upscale_cli.quality.layouts import Pair, find_pairs
+from upscale_cli.quality.sets.layouts import Pair, find_pairs
 
 REPOSITORY = "jbhuang0604/SelfExSR"
 COMMIT = "8f6dd8c1d20cb7e8792a7177b4f6fd677633f598"

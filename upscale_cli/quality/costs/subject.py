@@ -48,14 +48,14 @@ class Subject:
         blocks = {}
         if model.foreign:
             from upscale_cli.networks import community
-            from upscale_cli.quality.complexity import foreign_costs
+            from upscale_cli.quality.costs.complexity import foreign_costs
 
             foreign = community.load(model.foreign)
             scale = native_scale(self.model, (foreign.scale,), self.scale)
             blocks = foreign_costs(foreign, width, height)
             run, stored = sum(cost.macs for cost in blocks.values()), None
         elif model.files or untrained:
-            from upscale_cli.quality.complexity import drawn_costs, folded_macs
+            from upscale_cli.quality.costs.complexity import drawn_costs, folded_macs
 
             network = self._network()
             scale, blocks = network.scale, drawn_costs(network, width, height)

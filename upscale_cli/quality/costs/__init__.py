@@ -1,0 +1,1 @@
+"""What a model costs: parameters, MACs, time and memory."""

@@ -1,0 +1,1 @@
+"""Data sets: finding them, and making the inputs that the papers use."""
