@@ -26,7 +26,7 @@ def write_weights(path, name, scale, options):
 @pytest.mark.parametrize(
     ("name", "scale", "options"),
     [
-        ("photo", 3, {"layers": 2}),
+        ("photo", 3, {"layers": 2, "branch": False}),
         ("swift", 8, {"layers": 2}),
         ("adscpn", 4, {"blocks": 1, "channels": 16}),
         ("cans", 2, {"blocks": 1, "channels": 16}),

@@ -55,7 +55,7 @@ def test_adscpn_keeps_a_batchs_pictures_apart():
 
 
 def test_a_chain_sees_differences_only():
-    network, x = lively("photo", 2), torch.rand(1, 3, 12, 12)
+    network, x = lively("swift", 2), torch.rand(1, 3, 12, 12)
     shift = torch.tensor([0.3, -0.2, 4.0])[:, None, None]
     torch.testing.assert_close(network(x + shift), network(x) + shift, atol=1e-4, rtol=0)
 

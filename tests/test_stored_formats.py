@@ -14,10 +14,11 @@ from upscale_cli.networks.files import load
 from upscale_cli.training.runs import CHECKPOINT, load_checkpoint
 
 
-def test_weights_of_format_1_open(tmp_path):
+@pytest.mark.parametrize("network", ["swift", "photo"])
+def test_weights_of_format_1_open(tmp_path, network):
     header = {
         "format": 1,
-        "network": "swift",
+        "network": network,
         "scale": 2,
         "config": {"channels": 4, "layers": 1},
         "training": {},

@@ -8,7 +8,7 @@ from typing import Any
 
 from upscale_cli.errors import SrupError, UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER_KEY = "srup"
 SCALES = (2, 3, 4, 8)
 NETWORKS = ("photo", "swift", "adscpn", "cans")
@@ -60,7 +60,10 @@ def read_header(path: Path) -> Header | None:
         header = json.loads(text)
         if header["format"] > FORMAT_VERSION:
             raise SrupError(f"{path}: written by a newer srup (weight format {header['format']})")
-        return Header(header["network"], header["scale"], dict(header["config"]), dict(header["training"]))
+        config = dict(header["config"])
+        if (header["format"], header["network"]) == (1, "photo"):
+            config = {"channels": 48, "layers": 16, **config, "branch": False}
+        return Header(header["network"], header["scale"], config, dict(header["training"]))
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise SrupError(f"{path}: not a readable weight file ({error})") from error
 

@@ -9,10 +9,11 @@ from upscale_cli.fields import from_table, parse_assignments
 from upscale_cli.networks.adscpn import Adscpn, AdscpnConfig
 from upscale_cli.networks.cans import Cans, CansConfig
 from upscale_cli.networks.network import Network
-from upscale_cli.networks.swift import Photo, PhotoConfig, Swift, SwiftConfig
+from upscale_cli.networks.photo import PhotoConfig, photo
+from upscale_cli.networks.swift import Swift, SwiftConfig
 
 _NETWORKS: dict[str, tuple[Any, type]] = {
-    "photo": (Photo, PhotoConfig),
+    "photo": (photo, PhotoConfig),
     "swift": (Swift, SwiftConfig),
     "adscpn": (Adscpn, AdscpnConfig),
     "cans": (Cans, CansConfig),

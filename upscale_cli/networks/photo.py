@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from upscale_cli.networks.network import Network, conv, zeroed
-from upscale_cli.networks.swift import Contrast, NearIdentity
+from upscale_cli.networks.swift import Contrast, NearIdentity, Swift
 
 ALIGN = 4  # the branch halves the picture twice
 WINDOW = 16  # side of the squares that each give the estimator one opinion
@@ -118,3 +118,11 @@ class Photo(Network):
 
     def repeated(self) -> list[nn.Module]:
         return [self.body, self.estimator]
+
+
+class PlainPhoto(Swift):
+    name = "photo"
+
+
+def photo(scale: int, config: PhotoConfig) -> Network:
+    return Photo(scale, config) if config.branch else PlainPhoto(scale, config)  # type: ignore[arg-type]

@@ -18,11 +18,6 @@ class SwiftConfig:
     layers: int = 12
 
 
-@dataclass(frozen=True)
-class PhotoConfig(SwiftConfig):
-    layers: int = 16
-
-
 class Contrast(nn.Conv2d):
     """A first layer whose kernels sum to zero, so that the network sees differences and never a level.
 
@@ -75,10 +70,6 @@ class Swift(Network):
 
     def fold(self, ops: Ops) -> Folded:
         return FoldedChain(self, ops)
-
-
-class Photo(Swift):
-    name = "photo"
 
 
 class FoldedChain(Folded):
