@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pictures import doubled, enlarged, first_frame, noise, opened, ramp, saved, tiff, with_chunk
 from PIL import Image, ImageCms, ImageOps, IptcImagePlugin
 
-from upscale_cli.images import exif, photoshop
+from upscale_cli.images.metadata import exif, photoshop
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 XMP = (

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pictures import noise
 from PIL import Image
 
-from upscale_cli.images.alpha import spread_colour
-from upscale_cli.images.bands import regroup
-from upscale_cli.images.resample import resample
+from upscale_cli.images.pixels.alpha import spread_colour
+from upscale_cli.images.pixels.bands import regroup
+from upscale_cli.images.pixels.resample import resample
 
 sides = st.integers(1, 90)
 types = st.sampled_from([np.uint8, np.uint16, np.float32])

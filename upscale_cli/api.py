@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from upscale_cli.errors import UsageError
-from upscale_cli.images.bands import gather
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import Colour, Frame
+from upscale_cli.images.pixels.bands import gather
 from upscale_cli.images.read import read
 from upscale_cli.images.write import WriteOptions
 from upscale_cli.jobs.job import Report, prepare

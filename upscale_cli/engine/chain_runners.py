@@ -13,7 +13,7 @@ import numpy as np
 from upscale_cli.engine.onnx_graph import Graph
 from upscale_cli.engine.runner import NotFinite, Runner
 from upscale_cli.engine.tiles import Reach
-from upscale_cli.images.picture import full_scale, quantise
+from upscale_cli.images.picture import full_scale, round_to
 from upscale_cli.networks.chain import PIXEL_COPIES, Chain, Int8Layer, bilinear_kernel, in_pixel_order
 from upscale_cli.options import cores, isa_allows
 
@@ -153,4 +153,4 @@ class FloatChain(ChainRunner):
     def _finish(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         if not np.isfinite(values).all():
             raise NotFinite
-        return quantise(values * np.float32(full_scale(dtype)), dtype)
+        return round_to(values * np.float32(full_scale(dtype)), dtype)

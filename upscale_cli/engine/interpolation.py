@@ -6,7 +6,7 @@ import numpy as np
 
 from upscale_cli.engine.runner import Runner
 from upscale_cli.engine.tiles import Reach
-from upscale_cli.images.picture import full_scale, quantise, to_depth
+from upscale_cli.images.picture import full_scale, round_to, to_depth
 
 
 def cubic(distance: np.ndarray) -> np.ndarray:
@@ -40,4 +40,4 @@ class Bicubic(Nearest):
             wide = np.concatenate(across, 2)[:, kept[1]].reshape(len(tile), -1)
             for row, taps in enumerate(phases):
                 rows = cv2.filter2D(wide, -1, taps[:, None], borderType=cv2.BORDER_REFLECT)[kept[0]]
-                result[row :: self.scale] = quantise(rows, out.dtype).reshape(len(rows), -1, 3)
+                result[row :: self.scale] = round_to(rows, out.dtype).reshape(len(rows), -1, 3)

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from upscale_cli.engine.runner import NotFinite, Runner
 from upscale_cli.engine.tiles import Span, survey_corners, tile_shape
 from upscale_cli.errors import SrupError
-from upscale_cli.images.bands import gather
-from upscale_cli.images.picture import quantise
+from upscale_cli.images.picture import round_to
+from upscale_cli.images.pixels.bands import gather
 
 BAND_BYTES = 64 * 2**20
 SHORTEST_BAND = 48  # input rows; below this, halos would cost more than the memory saved
@@ -35,7 +35,7 @@ def _blend(old: np.ndarray, new: np.ndarray, axis: int) -> None:
     """Fade the start of `new` in from `old`, along `axis`."""
     old, new = old.swapaxes(axis, 3), new.swapaxes(axis, 3)[..., : old.shape[axis]]
     share = (np.arange(old.shape[3], dtype=np.float32) + 0.5) / old.shape[3]
-    new[:] = quantise(old * (1 - share) + new * share, new.dtype)
+    new[:] = round_to(old * (1 - share) + new * share, new.dtype)
 
 
 def _as_rgb(stack: np.ndarray) -> np.ndarray:
@@ -166,7 +166,7 @@ class Upscaler:
             result = task.runner.empty(_turned(out, turn).shape, out.dtype)
             self._run(result, task, _turned(tiles, turn), (spans[turn // 4], spans[1 - turn // 4]), turn)
             total += _turned_back(result, turn)
-        out[:] = quantise(total / 8, out.dtype)
+        out[:] = round_to(total / 8, out.dtype)
 
     def _run(
         self, out: np.ndarray, task: _Task, tiles: np.ndarray, kept: tuple[slice, slice], turn: int

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale_cli.images.alpha import flatten, is_opaque
 from upscale_cli.images.formats import GIF, Format
 from upscale_cli.images.picture import Colour, Frame, Unreadable, to_depth
+from upscale_cli.images.pixels.alpha import flatten, is_opaque
 
 Note = Callable[[str], None]
 UINT8, UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
@@ -53,7 +53,8 @@ def _fit_colour(frame: Frame, format: Format, note: Note) -> Frame:
     metadata, colour = frame.metadata, frame.colour
     if not (metadata.icc or metadata.cicp or metadata.png_colour or colour is Colour.CMYK):
         return frame
-    from upscale_cli.images import profiles, vips
+    from upscale_cli.images.codecs import vips
+    from upscale_cli.images.metadata import profiles
 
     lost = {name for name in ("cicp", "png_colour") if getattr(metadata, name) and name not in format.holds}
     if "cicp" in lost and profiles.is_hdr(metadata.cicp):

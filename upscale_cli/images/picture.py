@@ -114,7 +114,7 @@ def full_scale(dtype: np.dtype) -> float:
     return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max)
 
 
-def quantise(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def round_to(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Floats that are already on `dtype`'s scale, as `dtype`. Floats stay unclipped."""
     if dtype.kind != "f":
         values = np.rint(values).clip(0, full_scale(dtype))
@@ -126,7 +126,7 @@ def to_depth(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return pixels
     if pixels.dtype.kind == "f":
         pixels = pixels.clip(0, 1)
-    return quantise(pixels * np.float32(full_scale(dtype) / full_scale(pixels.dtype)), dtype)
+    return round_to(pixels * np.float32(full_scale(dtype) / full_scale(pixels.dtype)), dtype)
 
 
 def fill_16_bits(pixels: np.ndarray, bits: int) -> np.ndarray:

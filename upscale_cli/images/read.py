@@ -15,7 +15,7 @@ import numpy as np
 from upscale_cli.errors import SrupError
 from upscale_cli.images.formats import PICTURE_SUFFIXES
 from upscale_cli.images.limits import Limits, Size, TooLarge
-from upscale_cli.images.metadata import turned
+from upscale_cli.images.metadata.edits import turned
 from upscale_cli.images.picture import Data, Frame, NotAPicture, Picture, Unreadable
 from upscale_cli.images.sniff import HEAD, RAW, RAW_CAUSE, sniff
 
@@ -104,7 +104,7 @@ def _explained(name: str, format: str) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    from upscale_cli.images import vips
+    from upscale_cli.images.codecs import vips
 
     return vips.cause(error) if isinstance(error, vips.Error) else " ".join(str(error).split())
 

@@ -11,11 +11,11 @@ from typing import IO, BinaryIO
 import numpy as np
 
 from upscale_cli.errors import SrupError, UsageError
-from upscale_cli.images import exif
 from upscale_cli.images.fit import fit
 from upscale_cli.images.formats import AVIF, BMP, JPEG, TIFF, WRITTEN, Format
 from upscale_cli.images.limits import Limits, Size, TooLarge
-from upscale_cli.images.metadata import resized, stripped
+from upscale_cli.images.metadata import exif
+from upscale_cli.images.metadata.edits import resized, stripped
 from upscale_cli.images.picture import Encoding, Frame, Metadata, Page, Picture, Unreadable
 
 Piece = bytes | bytearray | memoryview
@@ -109,7 +109,7 @@ class Output:
         except Exception as error:
             if type(error).__module__ != "pyvips.error":
                 raise
-            from upscale_cli.images.vips import cause
+            from upscale_cli.images.codecs.vips import cause
 
             raise SrupError(
                 f"{self.picture.name}: encoding {self.format.name} failed: {cause(error)}"

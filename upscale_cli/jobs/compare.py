@@ -5,10 +5,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from upscale_cli.images.alpha import flatten
 from upscale_cli.images.formats import Format
 from upscale_cli.images.limits import Size
 from upscale_cli.images.picture import Colour, Frame, Metadata, Picture, to_depth
+from upscale_cli.images.pixels.alpha import flatten
 from upscale_cli.images.write import Output
 from upscale_cli.jobs.planes import Bands
 

@@ -17,7 +17,7 @@ import numpy as np
 from upscale_cli.engine.loader import Engine
 from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.errors import SrupError
-from upscale_cli.images.bands import gather
+from upscale_cli.images.pixels.bands import gather
 from upscale_cli.options import EngineOptions
 
 SMALL = 512 * 512  # pixels of a result; up to here, pictures gain by sharing a call

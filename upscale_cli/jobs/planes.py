@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from upscale_cli.images.alpha import spread_colour
-from upscale_cli.images.bands import regroup, slices
 from upscale_cli.images.picture import Colour, Frame, full_scale
-from upscale_cli.images.resample import resample
+from upscale_cli.images.pixels.alpha import spread_colour
+from upscale_cli.images.pixels.bands import regroup, slices
+from upscale_cli.images.pixels.resample import resample
 from upscale_cli.jobs.lane import Lane, Passes
 from upscale_cli.jobs.settings import Settings
 from upscale_cli.jobs.sizes import Route

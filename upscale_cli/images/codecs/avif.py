@@ -8,11 +8,10 @@ from itertools import chain
 
 import numpy as np
 
-from upscale_cli.images import exif, profiles, vips
-from upscale_cli.images.bands import gather
-from upscale_cli.images.codecs import boxes, heif
+from upscale_cli.images.codecs import boxes, heif, vips
 from upscale_cli.images.limits import Limits
-from upscale_cli.images.metadata import turned
+from upscale_cli.images.metadata import exif, profiles
+from upscale_cli.images.metadata.edits import turned
 from upscale_cli.images.picture import (
     Colour,
     Data,
@@ -25,9 +24,10 @@ from upscale_cli.images.picture import (
     fill_16_bits,
     full_scale,
     grey_as_rgb,
-    quantise,
+    round_to,
     upright,
 )
+from upscale_cli.images.pixels.bands import gather
 
 QUALITY = 90
 SPEED = 9  # libaom's fastest; 8 saves a twelfth of the file in over twice the time
@@ -73,7 +73,7 @@ def read(data: Data, limits: Limits) -> Picture:
             if not heif.grey_is_full_range(file):  # libheif expands only colour
                 step = np.float32(256 ** (pixels.itemsize - 1))
                 level = (pixels[..., 0] / step - 16) / 219
-                pixels[..., 0] = quantise(level * full_scale(pixels.dtype), pixels.dtype)
+                pixels[..., 0] = round_to(level * full_scale(pixels.dtype), pixels.dtype)
         yield Frame(pixels, colour_of(pixels), metadata, bits=bits if bits > 8 else None)
 
     points = heif.code_points(file)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale_cli.images.bands import slices
 from upscale_cli.images.codecs import pillow
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import (
@@ -18,8 +17,9 @@ from upscale_cli.images.picture import (
     Page,
     Picture,
     grey_as_rgb,
-    quantise,
+    round_to,
 )
+from upscale_cli.images.pixels.bands import slices
 
 INCH = 0.0254
 FILE_HEADER, PLAIN_HEADER, V5_HEADER = 14, 40, 124
@@ -52,7 +52,7 @@ def read(data: Data, limits: Limits) -> Picture:
         *masks, alpha = struct.unpack_from("<4I", header.ljust(56), PLAIN_HEADER)
         masks += [alpha] if alpha and header[0] >= 56 else []
         stored = words()
-        planes = [quantise((stored & mask) * np.float32(255 / mask), np.dtype(np.uint8)) for mask in masks]
+        planes = [round_to((stored & mask) * np.float32(255 / mask), np.dtype(np.uint8)) for mask in masks]
         yield Frame(np.dstack(planes), Colour.RGB, metadata)
 
     def tell_of_spare_byte(pixels: np.ndarray) -> np.ndarray:

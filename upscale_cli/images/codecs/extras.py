@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from upscale_cli.errors import import_extra
-from upscale_cli.images import exif
-from upscale_cli.images.alpha import unpremultiply
 from upscale_cli.images.codecs import avif, boxes, jpeg
 from upscale_cli.images.limits import Limits, Size
-from upscale_cli.images.metadata import turned
+from upscale_cli.images.metadata import exif
+from upscale_cli.images.metadata.edits import turned
 from upscale_cli.images.picture import (
     Data,
     Frame,
@@ -22,6 +21,7 @@ from upscale_cli.images.picture import (
     fill_16_bits,
     upright,
 )
+from upscale_cli.images.pixels.alpha import unpremultiply
 
 ASPECTS = {1: (1, 1), 2: (12, 10), 3: (4, 3), 4: (3, 2), 5: (16, 9), 6: (5, 4), 7: (2, 1)}
 JXL_TYPES = {1: np.uint8, 2: np.uint16, 4: np.float32}  # by bytes a sample

@@ -7,8 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from upscale_cli.images import vips
-from upscale_cli.images.bands import gather
+from upscale_cli.images.codecs import vips
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import (
     Colour,
@@ -21,6 +20,7 @@ from upscale_cli.images.picture import (
     Unreadable,
     grey_as_rgb,
 )
+from upscale_cli.images.pixels.bands import gather
 from upscale_cli.overlap import overlapped
 
 IMAGE, CONTROL, COMMENT, APPLICATION = b",", b"!\xf9", b"!\xfe", b"!\xff"

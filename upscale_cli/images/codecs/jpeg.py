@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale_cli.images import exif, photoshop, vips
-from upscale_cli.images.bands import regroup
+from upscale_cli.images.codecs import vips
 from upscale_cli.images.limits import Limits
+from upscale_cli.images.metadata import exif, photoshop
 from upscale_cli.images.picture import (
     Colour,
     Data,
@@ -22,6 +22,7 @@ from upscale_cli.images.picture import (
     Unreadable,
     upright,
 )
+from upscale_cli.images.pixels.bands import regroup
 
 QUALITY = 95
 APP0, APP1, APP2, APP11, APP13, APP14, COMMENT, SCAN = 0xE0, 0xE1, 0xE2, 0xEB, 0xED, 0xEE, 0xFE, 0xDA

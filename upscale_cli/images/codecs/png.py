@@ -10,10 +10,8 @@ from fractions import Fraction
 import numpy as np
 from isal import isal_zlib
 
-from upscale_cli.images import exif, photoshop
-from upscale_cli.images.alpha import over
-from upscale_cli.images.bands import slices
 from upscale_cli.images.limits import Limits, Size
+from upscale_cli.images.metadata import exif, photoshop
 from upscale_cli.images.picture import (
     Data,
     Encoding,
@@ -26,6 +24,8 @@ from upscale_cli.images.picture import (
     full_scale,
     upright,
 )
+from upscale_cli.images.pixels.alpha import over
+from upscale_cli.images.pixels.bands import slices
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
@@ -113,7 +113,7 @@ def read(data: Data, limits: Limits) -> Picture:
     palette = b"".join(_chunk(name, body) for name, body in others if name in (b"PLTE", b"tRNS"))
 
     def decode(part: _Part) -> np.ndarray:
-        from upscale_cli.images import vips
+        from upscale_cli.images.codecs import vips
 
         start = SIGNATURE + _chunk(b"IHDR", struct.pack(">II", *part.size), header[8:]) + palette
         alone = b"".join([start, *(_chunk(b"IDAT", piece) for piece in part.data), _chunk(b"IEND")])

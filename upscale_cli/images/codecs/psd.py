@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from upscale_cli.images import exif, photoshop
 from upscale_cli.images.codecs import pillow
 from upscale_cli.images.limits import Limits
+from upscale_cli.images.metadata import exif, photoshop
 from upscale_cli.images.picture import (
     Colour,
     Data,
@@ -18,7 +18,7 @@ from upscale_cli.images.picture import (
     Picture,
     Unreadable,
     full_scale,
-    quantise,
+    round_to,
     upright,
 )
 
@@ -97,4 +97,4 @@ def _lift_off_white(pixels: np.ndarray) -> None:
     cover = pixels[..., -1:] / np.float32(white)
     laid = pixels[..., :-1] - white * (1 - cover)
     if laid.min(initial=0, where=cover > 0) > -white / 100:
-        pixels[..., :-1] = quantise(laid / np.where(cover > 0, cover, 1), pixels.dtype)
+        pixels[..., :-1] = round_to(laid / np.where(cover > 0, cover, 1), pixels.dtype)

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale_cli.images import exif
 from upscale_cli.images.codecs import boxes, opencv, pillow, png
 from upscale_cli.images.limits import Limits, Size
+from upscale_cli.images.metadata import exif
 from upscale_cli.images.picture import (
     Data,
     Frame,
@@ -17,7 +17,7 @@ from upscale_cli.images.picture import (
     Picture,
     Unreadable,
     colour_of,
-    quantise,
+    round_to,
     upright,
 )
 
@@ -112,7 +112,7 @@ def _deep(name: str, data: Data, size: Size, white: int | None, metadata: Metada
     def frames() -> Iterator[Frame]:
         pixels = opencv.decode(data)
         if white not in (None, 0xFFFF):
-            pixels = quantise(pixels * np.float32(0xFFFF / (white or 1)), pixels.dtype)
+            pixels = round_to(pixels * np.float32(0xFFFF / (white or 1)), pixels.dtype)
         yield Frame(pixels, colour_of(pixels), metadata)
 
     return Picture(name, [size], frames)

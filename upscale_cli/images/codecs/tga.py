@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from upscale_cli.images.bands import slices
 from upscale_cli.images.codecs import pillow
 from upscale_cli.images.codecs.bmp import as_bgr
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import Colour, Data, Encoding, Page, Picture
+from upscale_cli.images.pixels.bands import slices
 
 TRUE_COLOUR, GREY, TOP_DOWN = 2, 3, 0x20
 

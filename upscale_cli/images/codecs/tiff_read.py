@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from isal import isal_zlib
 
-from upscale_cli.images import exif, ifd, photoshop, profiles, vips
-from upscale_cli.images.alpha import unpremultiply
-from upscale_cli.images.codecs import opencv
+from upscale_cli.images.codecs import opencv, vips
 from upscale_cli.images.codecs.tiff_tags import DESCRIPTIVE, GEO, STORAGE, Tag
-from upscale_cli.images.ifd import Field, Structure
 from upscale_cli.images.limits import Limits, Size
+from upscale_cli.images.metadata import exif, ifd, photoshop, profiles
+from upscale_cli.images.metadata.ifd import Field, Structure
 from upscale_cli.images.picture import (
     Colour,
     Data,
@@ -25,6 +24,7 @@ from upscale_cli.images.picture import (
     fill_16_bits,
     upright,
 )
+from upscale_cli.images.pixels.alpha import unpremultiply
 from upscale_cli.images.sniff import RAW_CAUSE
 
 GREY, RGB, PALETTE, CMYK, YCBCR, LAB, ICC_LAB = 1, 2, 3, 5, 6, 8, 9

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from upscale_cli.images import ifd
+from upscale_cli.images.metadata import ifd
 
 
 class Tag(IntEnum):

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from isal import isal_zlib
 
-from upscale_cli.images import exif, ifd
-from upscale_cli.images.bands import regroup
 from upscale_cli.images.codecs.tiff_tags import DESCRIPTIVE, GEO, Tag
-from upscale_cli.images.ifd import Field
+from upscale_cli.images.metadata import exif, ifd
+from upscale_cli.images.metadata.ifd import Field
 from upscale_cli.images.picture import Colour, Encoding, Page
+from upscale_cli.images.pixels.bands import regroup
 
 HEADER_ROOM = 16  # enough for BigTIFF's, since the choice is made last
 CLASSIC_LIMIT = 2**32

@@ -3,9 +3,9 @@
 import struct
 from collections.abc import Iterator
 
-from upscale_cli.images import exif, vips
-from upscale_cli.images.bands import gather
+from upscale_cli.images.codecs import vips
 from upscale_cli.images.limits import Limits
+from upscale_cli.images.metadata import exif
 from upscale_cli.images.picture import (
     Colour,
     Data,
@@ -18,6 +18,7 @@ from upscale_cli.images.picture import (
     grey_as_rgb,
     upright,
 )
+from upscale_cli.images.pixels.bands import gather
 
 QUALITY = 95
 ANIMATED, XMP, EXIF, ALPHA, ICC = 2, 4, 8, 16, 32

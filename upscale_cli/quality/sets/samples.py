@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.errors import SrupError
-from upscale_cli.images.alpha import flatten
 from upscale_cli.images.picture import Colour, to_depth
+from upscale_cli.images.pixels.alpha import flatten
 from upscale_cli.images.read import read
 from upscale_cli.quality.sets.layouts import Pair
 from upscale_cli.quality.sets.resize import shrink

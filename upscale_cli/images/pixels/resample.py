@@ -5,9 +5,9 @@ from itertools import chain
 
 import numpy as np
 
-from upscale_cli.images.bands import slices
 from upscale_cli.images.limits import Size
-from upscale_cli.images.picture import full_scale, quantise
+from upscale_cli.images.picture import full_scale, round_to
+from upscale_cli.images.pixels.bands import slices
 
 LOBES = 3
 BLOCK = 32  # output rows or columns made by one matrix product
@@ -45,7 +45,7 @@ def resample(
         tall = np.empty((len(weights), *window.shape[1:]), np.float32)
         _product(weights, window[: last - first].reshape(last - first, -1), tall.reshape(len(tall), -1))
         done = _columns(tall, across, target[0], _margin(size[0], target[0]) if wrap else 0)
-        yield quantise(_unweighted(done, full_scale(dtype)) if alpha else done, dtype)
+        yield round_to(_unweighted(done, full_scale(dtype)) if alpha else done, dtype)
     for _ in rows:  # the producer may still have an error to raise
         pass
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from upscale_cli.images import ifd
-from upscale_cli.images.ifd import Field, Structure
 from upscale_cli.images.limits import Size
+from upscale_cli.images.metadata import ifd
+from upscale_cli.images.metadata.ifd import Field, Structure
 from upscale_cli.images.picture import Metadata
 
 PREFIX = b"Exif\0\0"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from upscale_cli.images.picture import full_scale, quantise
+from upscale_cli.images.picture import full_scale, round_to
 
 REACH = 8  # pixels; what lies farther from anything visible barely moves a network's result
 DOWN = np.array([[-1], [-1], [-1], [0], [0], [1], [1], [1]])
@@ -44,10 +44,10 @@ def spread_colour(pixels: np.ndarray, *, wrap: bool = False) -> np.ndarray:
             around = neighbours(places)
             seen = known[around]
             total = np.where(seen[..., None], flat[around], 0).sum(axis=0, dtype=np.float32)
-            flat[places] = quantise(total / seen.sum(axis=0)[:, None], flat.dtype)
+            flat[places] = round_to(total / seen.sum(axis=0)[:, None], flat.dtype)
             beyond.append(around[~seen])
         known[ring] = True
-        rest = quantise(flat[ring].mean(axis=0, dtype=np.float64), flat.dtype)
+        rest = round_to(flat[ring].mean(axis=0, dtype=np.float64), flat.dtype)
         candidates = np.concatenate(beyond)
         candidates = np.sort(candidates[~known[candidates]])
         ring = candidates[np.diff(candidates, prepend=-1) > 0]
@@ -59,12 +59,12 @@ def flatten(pixels: np.ndarray, paper: float) -> np.ndarray:
     """(H, W, C + alpha) pixels laid on `paper`, a level from 0 to 1 in every channel."""
     top = np.float32(full_scale(pixels.dtype))
     cover = pixels[..., -1:] / top
-    return quantise(pixels[..., :-1] * cover + paper * top * (1 - cover), pixels.dtype)
+    return round_to(pixels[..., :-1] * cover + paper * top * (1 - cover), pixels.dtype)
 
 
 def unpremultiply(pixels: np.ndarray) -> np.ndarray:
     cover = pixels[..., -1:] / np.float32(full_scale(pixels.dtype))
-    colour = quantise(pixels[..., :-1] / np.where(cover > 0, cover, 1), pixels.dtype)
+    colour = round_to(pixels[..., :-1] / np.where(cover > 0, cover, 1), pixels.dtype)
     return np.concatenate([colour, pixels[..., -1:]], axis=2)
 
 
@@ -75,4 +75,4 @@ def over(top: np.ndarray, under: np.ndarray) -> np.ndarray:
     below = under[..., -1:] / opaque * (1 - above)
     cover = above + below
     colour = (top[..., :-1] * above + under[..., :-1] * below) / np.where(cover > 0, cover, 1)
-    return quantise(np.concatenate([colour, cover * opaque], axis=2), top.dtype)
+    return round_to(np.concatenate([colour, cover * opaque], axis=2), top.dtype)

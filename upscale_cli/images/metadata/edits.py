@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from upscale_cli.images import exif, xmp
 from upscale_cli.images.limits import Size
+from upscale_cli.images.metadata import exif, xmp
 from upscale_cli.images.picture import Metadata
 
 
@@ -41,7 +41,7 @@ def resized(metadata: Metadata, before: Size, after: Size, dpi: float | None) ->
         density = dpi, dpi * down / across
         block = exif.with_density(block, density) if exif.has_density(block) else block
     if metadata.geo:
-        from upscale_cli.images import geo
+        from upscale_cli.images.metadata import geo
 
         metadata = replace(metadata, geo=geo.resized(metadata.geo, scale))
     packet = metadata.xmp and xmp.resized(metadata.xmp, after, even, dpi)

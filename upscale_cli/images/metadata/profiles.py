@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
-from upscale_cli.images import vips
-from upscale_cli.images.picture import Colour, Metadata, full_scale, quantise, to_depth
+from upscale_cli.images.codecs import vips
+from upscale_cli.images.picture import Colour, Metadata, full_scale, round_to, to_depth
 
 D50 = np.array([0.9642, 1.0, 0.8249])
 D65 = (0.3127, 0.3290)
@@ -141,5 +141,5 @@ def lab_to_srgb(pixels: np.ndarray, signed: bool) -> np.ndarray:
         root = np.stack([y + chroma[:, 0] / 500, y, y - chroma[:, 1] / 200], axis=1)
         light = (np.where(root > 6 / 29, root**3, (root - 4 / 29) * 108 / 841) @ matrix.T).clip(0, 1)
         level = np.where(light < 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
-        row[:, :3] = quantise(level * top, pixels.dtype)
+        row[:, :3] = round_to(level * top, pixels.dtype)
     return result
