@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
+from mirror import server  # noqa: F401
 
 from upscale_cli.cli.app import run
 

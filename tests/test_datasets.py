@@ -1,12 +1,11 @@
 """Folder layouts, and downloads from a mirror on the loopback interface."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
-import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -100,33 +99,13 @@ def test_the_manifest_pins_every_picture_of_every_set():
     assert standard.canonical("bsd100") == standard.canonical("b100") == "B100"
 
 
-class Mirror(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server, name = self.server, self.path.removeprefix("/data/Set5/image_SRF_2/")
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        server.requests.append((name, start))
-        if name not in server.files:
-            return self.send_error(404)
-        start *= server.ranges
-        body = server.files[name][start:]
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Length", len(body))
-        self.end_headers()
-        self.wfile.write(body[: server.cut.pop(name, None)])
-
-    def log_message(self, *_):
-        pass
-
-
 FIRST, SECOND = NAMES = ["img_001_SRF_2_HR.png", "img_002_SRF_2_HR.png"]
 EVAL = ["eval", "--dataset", "sEt5", "-m", "bicubic", "--json"]
 
 
 @pytest.fixture
-def mirror(tmp_path, monkeypatch):
+def mirror(server, tmp_path, monkeypatch):
     """A two-picture Set5, its manifest, and a server that holds it."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
-    server.files, server.requests, server.cut, server.ranges = {}, [], {}, True
     with (tmp_path / "manifest.csv").open("w", newline="") as file:
         manifest = csv.writer(file)
         manifest.writerow(["folder", "file", "bytes", "sha256"])
@@ -135,12 +114,8 @@ def mirror(tmp_path, monkeypatch):
             body = server.files[name] = png.getvalue()
             manifest.writerow(["Set5/image_SRF_2", name, len(body), hashlib.sha256(body).hexdigest()])
     monkeypatch.setattr(standard, "MANIFEST", tmp_path / "manifest.csv")
-    monkeypatch.setenv("SRUP_DATA_MIRROR", f"http://127.0.0.1:{server.server_port}/")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=server.serve_forever, args=[0.01]).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    monkeypatch.setenv("SRUP_DATA_MIRROR", server.url)
+    return server
 
 
 def cached():
@@ -156,14 +131,54 @@ def test_a_set_downloads_once(srup, mirror):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_a_cut_download_resumes(srup, mirror, ranges):
-    mirror.ranges, mirror.cut = ranges, {SECOND: 1000}
+def test_a_cut_download_goes_on_by_itself(srup, mirror, ranges):
+    mirror.ranges, mirror.cut = ranges, {SECOND: [1000]}
+    assert srup(*EVAL).code == 0
+    assert sorted(mirror.requests) == [(FIRST, 0), (SECOND, 0), (SECOND, 1000)]
+    assert cached() == mirror.files
+
+
+def test_a_download_that_stalls_resumes_in_the_next_run(srup, mirror):
+    mirror.cut = {SECOND: [1000, 0]}
     assert "closed early" in srup(*EVAL).err
     assert SECOND not in cached()
     mirror.requests.clear()
     assert srup(*EVAL).code == 0
     assert mirror.requests == [(SECOND, 1000)]
     assert cached() == mirror.files
+
+
+def test_a_busy_server_is_asked_again_when_it_says(srup, mirror, monkeypatch):
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
+    mirror.refusals = {FIRST: [(429, "7"), (503, "86400"), (502, None)]}
+    assert srup(*EVAL).code == 0
+    assert waits == [7, 120]
+    assert cached() == mirror.files
+
+
+def test_a_server_that_stays_busy_is_given_up(srup, mirror):
+    mirror.refusals = {FIRST: [(429, None)] * 20}
+    assert "429 Too Many Requests" in srup(*EVAL).err
+    assert mirror.requests.count((FIRST, 0)) == 6
+
+
+def test_offline_is_said_in_one_line(srup, mirror, monkeypatch):
+    def no_network(*_, **__):
+        raise OSError(errno.ENETUNREACH, "Network is unreachable")
+
+    monkeypatch.setattr("urllib3.util.connection.create_connection", no_network)
+    outcome = srup(*EVAL)
+    assert (outcome.code, outcome.err.count("\n")) == (1, 1)
+    assert "no connection to 127.0.0.1: is this machine offline?" in outcome.err
+
+
+def test_a_checkout_serves_as_a_mirror(srup, mirror, tmp_path):
+    (folder := tmp_path / "a checkout/data/Set5/image_SRF_2").mkdir(parents=True)
+    for name, body in mirror.files.items():
+        (folder / name).write_bytes(body)
+    assert srup(*EVAL, "--mirror", (tmp_path / "a checkout").as_uri()).code == 0
+    assert (cached(), mirror.requests) == (mirror.files, [])
 
 
 def test_wrong_bytes_are_never_kept(srup, mirror):

@@ -211,3 +211,19 @@ def test_a_chain_is_scored_and_counted_without_torch(folder, weights):
     code = "from sys import *; from upscale_cli.cli.app import run; exit(run(argv[1:]) or 'torch' in modules)"
     arguments = ["eval", "-d", folder, "-m", weights, "--device", "cpu", "--precision", "fp32"]
     assert subprocess.run([sys.executable, "-c", code, *arguments]).returncode == 0
+
+
+def test_save_keeps_the_pictures_that_were_scored(srup, tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    for index, name in enumerate(["a.png", "a.bmp", "b.png"]):
+        Image.fromarray(data.astronaut()[90 * index :, 200:][:48, :48]).save(folder / name)
+    command = ["eval", "-d", folder, "-m", "bicubic", "-s", 2, "--per-picture", "--json"]
+    command += ["--save", tmp_path / "kept"]
+    rows = [json.loads(line) for line in srup(*command).out.splitlines()]
+    names = {"a.png": "a.png.png", "a.bmp": "a.bmp.png", "b.png": "b.png"}
+    assert len(rows) == 3
+    for row in rows:
+        kept = np.array(Image.open(tmp_path / "kept/set/bicubic_x2" / names[row["picture"]]))
+        assert psnr(kept, np.array(Image.open(folder / row["picture"])), 2) == row["psnr"]
+    assert "--overwrite" in srup(*command).err
+    assert srup(*command, "--overwrite").code == 0

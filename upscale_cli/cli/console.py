@@ -3,7 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -60,3 +61,12 @@ def progress_bar(*extra: "ProgressColumn", quiet: bool = False) -> "Progress":
         redirect_stdout=sys.stdout.isatty(),
         transient=True,
     )
+
+
+@contextmanager
+def downloading(title: str, size: int) -> Iterator[Callable[[int], None]]:
+    from rich.progress import DownloadColumn
+
+    with progress_bar(DownloadColumn()) as bar:
+        task = bar.add_task(f"Downloading {title}", total=size)
+        yield lambda count: bar.advance(task, count)

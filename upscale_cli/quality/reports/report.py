@@ -24,7 +24,8 @@ _AXES = {"params": "K params", "macs": "GMACs, 1280×720 input", "seconds": "ms 
 class Section:
     """One data set at one scale."""
 
-    title: str
+    dataset: str
+    scale: int
     pairs: Sequence[Pair]
     rows: list[Row] = field(default_factory=list)
     crops: dict[Path, list[str]] = field(default_factory=dict)  # each picture's <figure> elements
@@ -33,11 +34,15 @@ class Section:
         spread = np.linspace(0, len(self.pairs) - 1, _SHOWN).round().astype(int)
         self.crops = {self.pairs[index].truth: [] for index in spread}
 
+    @property
+    def title(self) -> str:
+        return f"{self.dataset} ×{self.scale}"
+
     def add_crop(self, trial: Trial, psnr: float) -> None:
         sample = trial.sample
         if (figures := self.crops.get(sample.path)) is None:
             return
-        scale = len(sample.truth) // len(sample.small)
+        scale = self.scale
         blocky = sample.small.repeat(scale, 0).repeat(scale, 1)
         place = _most_lost(blocky, sample.truth, scale)
         if not figures:
