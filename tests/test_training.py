@@ -24,11 +24,12 @@ from upscale_cli.errors import UsageError
 from upscale_cli.networks.build import build
 from upscale_cli.networks.files import load
 from upscale_cli.quality.sets.resize import shrink
-from upscale_cli.training import pool, recipes, sources
-from upscale_cli.training.damage import damaged
-from upscale_cli.training.drawings import framed
-from upscale_cli.training.optimizer import Optimizer, flatten, share_one_buffer
-from upscale_cli.training.step import Stepper, take_crops
+from upscale_cli.training import recipes
+from upscale_cli.training.data import pool, sources
+from upscale_cli.training.data.damage import damaged
+from upscale_cli.training.data.drawings import framed
+from upscale_cli.training.learning.optimizer import Optimizer, flatten, share_one_buffer
+from upscale_cli.training.learning.step import Stepper, take_crops
 from upscale_cli.training.warm_start import warm_start
 
 TINY = ["-m", "swift", "-s", 2, "--set", "layers=2", "--set", "channels=16", "--device", "cpu"]

@@ -130,8 +130,8 @@ def _as_stored(plan: "Plan", data: list[Path] | None, **asked: Any) -> "Plan":
 def _train(
     plan: "Plan", out: Path, standing: "Standing", start: Any, device: str, compiled: bool, leader: bool
 ) -> None:
+    from upscale_cli.training.data.sources import BadData
     from upscale_cli.training.loop import train
-    from upscale_cli.training.sources import BadData
 
     stop, logged, started = threading.Event(), len(standing.log), False
 

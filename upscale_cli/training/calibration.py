@@ -10,7 +10,7 @@ from upscale_cli.engine.chain_runners import X86, FloatChain, Int8Chain, runs_he
 from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.networks.files import load, save
 from upscale_cli.networks.swift import Swift
-from upscale_cli.training.pool import Pool, cut
+from upscale_cli.training.data.pool import Pool, cut
 from upscale_cli.training.quantise import quantise
 from upscale_cli.training.validation import Validator
 

@@ -20,11 +20,11 @@ from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.networks.build import build
 from upscale_cli.networks.files import save
 from upscale_cli.options import cores
-from upscale_cli.training import sources
 from upscale_cli.training.calibration import add_int8
-from upscale_cli.training.pool import Pool, Round
+from upscale_cli.training.data import sources
+from upscale_cli.training.data.pool import Pool, Round
+from upscale_cli.training.learning.step import Stepper
 from upscale_cli.training.runs import Plan, Standing, save_checkpoint
-from upscale_cli.training.step import Stepper
 from upscale_cli.training.validation import Validator, hold_out
 from upscale_cli.training.warm_start import warm_start
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.network import Network
 from upscale_cli.quality.scores.metrics import psnr
-from upscale_cli.training.optimizer import share_one_buffer
-from upscale_cli.training.pool import TILE, cut
+from upscale_cli.training.data.pool import TILE, cut
+from upscale_cli.training.data.sources import Source
+from upscale_cli.training.learning.optimizer import share_one_buffer
 from upscale_cli.training.recipes import Recipe
-from upscale_cli.training.sources import Source
 
 MOST_PICTURES = 32
 CEILING = 60.0  # dB; a blank tile, scoring infinity, must not decide the mean

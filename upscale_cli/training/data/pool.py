@@ -13,10 +13,10 @@ import numpy as np
 from numpy.random import Generator
 
 from upscale_cli.quality.sets.resize import shrink
-from upscale_cli.training.damage import damaged
-from upscale_cli.training.drawings import drawing, framed
+from upscale_cli.training.data.damage import damaged
+from upscale_cli.training.data.drawings import drawing, framed
+from upscale_cli.training.data.sources import Source
 from upscale_cli.training.recipes import Recipe
-from upscale_cli.training.sources import Source
 
 TILE = 360  # output pixels a side; a multiple of every scale
 POOL_BYTES = 800 * 2**20

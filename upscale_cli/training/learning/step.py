@@ -7,8 +7,8 @@ from torch import Tensor, distributed
 
 from upscale_cli.engine.devices import has_native_bf16
 from upscale_cli.networks.network import Network
-from upscale_cli.training.optimizer import Optimizer, flatten, share_one_buffer
-from upscale_cli.training.pool import Pool, Round
+from upscale_cli.training.data.pool import Pool, Round
+from upscale_cli.training.learning.optimizer import Optimizer, flatten, share_one_buffer
 from upscale_cli.training.recipes import Recipe
 
 

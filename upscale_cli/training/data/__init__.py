@@ -1,0 +1,1 @@
+"""From pictures to the inputs and truths that a run learns from."""

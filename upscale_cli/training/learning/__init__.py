@@ -1,0 +1,1 @@
+"""What one step does: its losses and its update."""
