@@ -9,8 +9,8 @@ import torch
 from benchmarks.published import SCALE
 from upscale_cli.engine.devices import choose_precision
 from upscale_cli.engine.loader import Engine
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.engine.torch_runners import ForeignRunner
-from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.networks import community
 from upscale_cli.options import EngineOptions, Precision
 from upscale_cli.quality.costs.subject import Subject
@@ -34,5 +34,5 @@ def ours(model: str, precision: Precision = Precision.AUTO) -> Contender:
 def in_our_engine(name: str, peer: community.Foreign) -> Contender:
     cpu = torch.device("cpu")
     precision = choose_precision(cpu, Precision.AUTO, bf16=peer.supports_bf16)
-    upscaler = Upscaler(ForeignRunner(peer, cpu, precision), lambda: ForeignRunner(peer, cpu, "fp32"))
+    upscaler = Tiler(ForeignRunner(peer, cpu, precision), lambda: ForeignRunner(peer, cpu, "fp32"))
     return Contender(name, upscaler.upscale, precision)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
+from upscale_cli import catalog
 from upscale_cli.jobs import lane
 
 
@@ -45,12 +46,9 @@ def tinting_engines(monkeypatch):
     calls = []
 
     class Tinting:
-        fingerprint = "tinting"
-
         def __init__(self, options, scale=None):
             self.options, self.name, self.device, self.scale = options, options.model, options.device, scale
-            self.denoises = self.name == "photo"
-            self.clean_trained = not self.denoises
+            self.card = catalog.find(options.model)
             self.scales = (2, 3, 4)
 
         def at(self, scale):
@@ -59,12 +57,12 @@ def tinting_engines(monkeypatch):
         def precision_for(self, dtype):
             return "fp32"
 
-        def upscale_many(self, pixels, **_):
+        def upscale_many(self, pixels, *_):
             calls.append((self.name, self.device, self.scale, pixels.shape))
             tint = np.arange(1, pixels.shape[-1] + 1, dtype=pixels.dtype)
             return np.maximum(blocks(pixels, self.scale), tint) - tint
 
-        def bands(self, pixels, **_):
+        def bands(self, pixels, *_):
             whole = self.upscale_many(pixels)
             step = 37 + 10 * pixels.shape[2]
             return (whole[top : top + step] for top in range(0, len(whole), step))

@@ -203,10 +203,10 @@ def test_running_out_of_memory_on_one_picture_spares_its_group(batch, monkeypatc
     tinting_engines(monkeypatch)
     enlarge = lane.Engine.upscale_many
 
-    def fussy(self, stack, **options):
+    def fussy(self, stack, *options):
         if any(np.array_equal(pixels, noise(seed=3)) for pixels in stack):
             raise MemoryError
-        return enlarge(self, stack, **options)
+        return enlarge(self, stack, *options)
 
     monkeypatch.setattr(lane.Engine, "upscale_many", fussy)
     for seed in range(40):

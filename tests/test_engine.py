@@ -15,12 +15,12 @@ from upscale_cli import catalog
 from upscale_cli.engine.chain_runners import X86
 from upscale_cli.engine.interpolation import Bicubic, Nearest
 from upscale_cli.engine.loader import Engine
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.engine.tiles import Reach
 from upscale_cli.engine.torch_runners import NetworkRunner
-from upscale_cli.engine.upscaler import Upscaler
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.networks.files import load
-from upscale_cli.options import EngineOptions, Precision
+from upscale_cli.options import EngineOptions, Precision, Treatment
 from upscale_cli.quality.scores.metrics import psnr
 from upscale_cli.quality.sets.resize import shrink
 
@@ -69,10 +69,10 @@ def test_tile_size_does_not_show(model):
 def test_a_small_picture_is_its_own_survey(tta, monkeypatch):
     pixels = scene(22, 20).astype(np.float32) / 255
     with monkeypatch.context() as patch:
-        patch.setattr("upscale_cli.engine.upscaler.SURVEYED_WHOLE", 0)
-        surveyed = upscaler("adscpn").upscale(pixels, tta=tta)
+        patch.setattr("upscale_cli.engine.tiler.SURVEYED_WHOLE", 0)
+        surveyed = upscaler("adscpn").upscale(pixels, Treatment(tta=tta))
     monkeypatch.setattr(upscaler("adscpn")._runner, "survey", None)
-    assert levels_apart(upscaler("adscpn").upscale(pixels, tta=tta), surveyed) < 1e-4
+    assert levels_apart(upscaler("adscpn").upscale(pixels, Treatment(tta=tta)), surveyed) < 1e-4
 
 
 @pytest.mark.parametrize("model", catalog.NETWORKS)
@@ -116,7 +116,7 @@ def test_floats_are_not_clipped_and_nan_does_not_spread():
 def test_wrapping_equals_the_middle_of_a_tiled_texture():
     texture = scene(30, 26)
     middle = upscaler("swift").upscale(np.tile(texture, (3, 3, 1)))[120:240, 104:208]
-    assert levels_apart(upscaler("swift").upscale(texture, wrap=True), middle) <= 1
+    assert levels_apart(upscaler("swift").upscale(texture, Treatment(wrap=True)), middle) <= 1
 
 
 @pytest.mark.parametrize("model", ["swift", "cans"])
@@ -126,7 +126,10 @@ def test_tta_is_the_mean_of_eight_turns_whatever_the_tiles(model):
         for turns in range(4):
             result = upscaler(model, 2).upscale(np.rot90(pixels[::mirror], turns))
             results.append(np.rot90(result, -turns)[::mirror])
-    assert levels_apart(upscaler(model, 2, tile=32).upscale(pixels, tta=True), np.mean(results, 0)) < 1e-4
+    assert (
+        levels_apart(upscaler(model, 2, tile=32).upscale(pixels, Treatment(tta=True)), np.mean(results, 0))
+        < 1e-4
+    )
 
 
 @pytest.mark.parametrize(("model", "precision"), [("photo", "auto"), ("adscpn", "fp32")])
@@ -164,7 +167,7 @@ def test_running_out_of_memory_shrinks_the_tiles():
         return folded(x)
 
     runner.folded = hungry
-    assert levels_apart(Upscaler(runner, None).upscale(pixels), upscaler("swift").upscale(pixels)) <= 1
+    assert levels_apart(Tiler(runner, None).upscale(pixels), upscaler("swift").upscale(pixels)) <= 1
     assert shown[0] == 120 * 150
 
 
@@ -174,17 +177,17 @@ def test_memory_too_small_for_any_tile_is_an_error():
             raise MemoryError
 
     with pytest.raises(SrupError, match="too little free memory"):
-        Upscaler(Starved(2), None).upscale(scene(100, 100))
+        Tiler(Starved(2), None).upscale(scene(100, 100))
 
 
 def test_a_tile_with_nan_is_redone_in_fp32():
     half, exact = (NetworkRunner(network("swift"), torch.device("cpu"), p) for p in ("bf16", "fp32"))
     half.folded = lambda x, survey: x.new_full((1, 48, *x.shape[2:]), torch.nan)
     pixels = scene(30, 40)
-    result = Upscaler(half, lambda: exact, tile=24).upscale(pixels)
+    result = Tiler(half, lambda: exact, tile=24).upscale(pixels)
     assert levels_apart(result, upscaler("swift").upscale(pixels)) <= 1
     with pytest.raises(SrupError, match="in fp32 too"):
-        Upscaler(half, lambda: half).upscale(pixels)
+        Tiler(half, lambda: half).upscale(pixels)
 
 
 def test_inexact_tiles_are_blended():
@@ -196,7 +199,7 @@ def test_inexact_tiles_are_blended():
         def run(self, tiles, kept, out, survey):
             out[:] = self.level = self.level + 40
 
-    result = Upscaler(Drifting(2), None, tile=50).upscale(np.zeros((90, 90, 3), np.uint8)).astype(int)
+    result = Tiler(Drifting(2), None, tile=50).upscale(np.zeros((90, 90, 3), np.uint8)).astype(int)
     assert (result[0, 0, 0], result[-1, -1, 0]) == (40, 160)
     assert max(np.abs(np.diff(result, axis=axis)).max() for axis in (0, 1)) <= 3
 

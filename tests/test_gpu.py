@@ -7,7 +7,7 @@ from samples import levels_apart, scene
 from upscale_cli.catalog import NETWORKS, find
 from upscale_cli.engine import torch_runners
 from upscale_cli.engine.loader import Engine
-from upscale_cli.engine.upscaler import Upscaler
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.networks.files import load
 from upscale_cli.options import EngineOptions, Precision
 from upscale_cli.quality.scores.metrics import psnr
@@ -63,7 +63,7 @@ def test_a_long_job_changes_to_triton_and_the_pixels_stay(model, monkeypatch):
     pixels = scene(145, 167)
     monkeypatch.setattr(torch_runners, "TRITON_AFTER", 1.5 * 145 * 167)
     runner = torch_runners.NetworkRunner(load(find(model).files[4]), torch.device("cuda", 0), "fp16")
-    upscaler, first = Upscaler(runner, lambda: pytest.fail("NaN in fp16")), runner.folded
+    upscaler, first = Tiler(runner, lambda: pytest.fail("NaN in fp16")), runner.folded
     before = upscaler.upscale(pixels)
     assert runner.folded is first
     assert levels_apart(upscaler.upscale(pixels), before) <= 1

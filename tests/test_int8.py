@@ -13,11 +13,11 @@ from upscale_cli import catalog
 from upscale_cli.engine import chain_runners
 from upscale_cli.engine.chain_runners import X86, Int8Chain
 from upscale_cli.engine.loader import Engine
-from upscale_cli.engine.upscaler import Upscaler
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.chain import PIXEL_COPIES, Int8Layer
 from upscale_cli.networks.files import load, save
-from upscale_cli.options import EngineOptions, Precision
+from upscale_cli.options import EngineOptions, Precision, Treatment
 from upscale_cli.training.quantise import quantise
 
 pytestmark = pytest.mark.skipif(not X86, reason="needs an x86 CPU")
@@ -56,9 +56,9 @@ def by_definition(layers, scale, pixels):
 @given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([8, 21]), st.booleans(), st.booleans())
 def test_it_tiles_exactly_at_any_size(height, width, tile, wrap, grey):
     pixels = scene(height, width)[..., : 1 if grey else 3]
-    whole = shipped().upscale(pixels, wrap=wrap)
+    whole = shipped().upscale(pixels, Treatment(wrap=wrap))
     assert whole.shape == (2 * height, 2 * width, pixels.shape[2])
-    assert np.array_equal(np.concatenate(list(shipped(tile).bands(pixels, wrap=wrap))), whole)
+    assert np.array_equal(np.concatenate(list(shipped(tile).bands(pixels, Treatment(wrap=wrap)))), whole)
 
 
 @pytest.mark.parametrize("library", ["ONNX Runtime", "oneDNN"])
@@ -70,7 +70,7 @@ def test_each_library_gives_the_defined_bits(library, model, scale, monkeypatch)
     if library == "oneDNN":
         monkeypatch.setattr(chain_runners, "ONEDNN_FROM", 0)
         runner._session = None
-    for result, pixels in zip(Upscaler(runner, lambda: runner).upscale_many(stack), stack, strict=True):
+    for result, pixels in zip(Tiler(runner, lambda: runner).upscale_many(stack), stack, strict=True):
         assert np.array_equal(result, by_definition(chain.int8, scale, pixels))
 
 

@@ -76,7 +76,7 @@ def test_a_weight_file_describes_itself(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format": 2}, "newer srup"), ({"scale": 4}, "do not fit"), ({"config": None}, "not a readable")],
+    [({"format": 3}, "newer srup"), ({"scale": 4}, "do not fit"), ({"config": None}, "not a readable")],
 )
 def test_a_wrong_header_is_named(tmp_path, change, cause):
     header = {"format": 1, "network": "swift", "scale": 2, "config": {}, "training": {}} | change

@@ -27,6 +27,16 @@ class EngineOptions:
     tile: int | None = None  # side of a tile in input pixels; None sizes it to the device
 
 
+@dataclass(frozen=True)
+class Treatment:
+    """What the engine is to do to one picture."""
+
+    wrap: bool = False
+    tta: bool = False
+    denoise: float | None = None  # 0 to 1; None estimates it
+    sharpen: float | None = None
+
+
 def check_device(name: str) -> None:
     """The name's form only: whether the device exists, only torch can say."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):

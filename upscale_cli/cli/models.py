@@ -8,22 +8,23 @@ from upscale_cli.cli.console import note, say_json, say_table
 from upscale_cli.errors import SrupError
 
 
-def _row(model: catalog.Model, purpose: str) -> dict[str, Any]:
+def _row(model: catalog.Card) -> dict[str, Any]:
     paths = [model.foreign] if model.foreign else list(model.files.values())
     size = sum(path.stat().st_size for path in paths)
-    return {"model": model.name, "scales": model.scales, "bytes": size, "purpose": purpose, "files": paths}
+    facts = {"purpose": model.purpose, "source": model.source, "licence": model.licence, "files": paths}
+    return {"model": model.name, "scales": model.scales, "bytes": size} | facts
 
 
 def command(json: flags.Json = False) -> None:
     """List the models, and what each is for."""
-    rows = [_row(model, catalog.PURPOSES[model.name]) for model in catalog.built_in()]
+    rows = [_row(model) for model in catalog.built_in()]
     for path in catalog.user_files():
         try:
             model = catalog.from_file(path)
         except SrupError as error:
             note(error)
         else:
-            rows.append(_row(model, "A community model" if model.foreign else "Trained with srup"))
+            rows.append(_row(model))
     if json:
         for row in rows:
             say_json(row)

@@ -1,7 +1,6 @@
 """From a model's name and the user's options to an upscaler. Torch is imported only where it pays."""
 
 import ctypes
-import hashlib
 import sys
 import threading
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from upscale_cli import catalog
 from upscale_cli.engine.interpolation import Bicubic, Nearest
 from upscale_cli.engine.runner import Runner
-from upscale_cli.engine.upscaler import Upscaler
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.networks import chain
 from upscale_cli.options import EngineOptions, Precision, check_device
@@ -39,10 +38,10 @@ class Engine:
 
     def __init__(self, options: EngineOptions) -> None:
         check_device(options.device)
-        self._options, self._model = options, catalog.find(options.model)
-        self.name = self._model.name
+        self._options, self.card = options, catalog.find(options.model)
+        self.name = self.card.name
         self._network: Network | None = None
-        self._upscalers: dict[int, Upscaler] = {}
+        self._upscalers: dict[int, Tiler] = {}
         self._lock = threading.Lock()
 
     @classmethod
@@ -56,42 +55,24 @@ class Engine:
     def scales(self) -> tuple[int, ...]:
         if self._network:
             return (self._network.scale,)
-        return (self._foreign.scale,) if self._model.foreign else self._model.scales
+        return (self._foreign.scale,) if self.card.foreign else self.card.scales
 
-    @cached_property
-    def denoises(self) -> bool:
-        """Whether it was trained to take noise and compression away. False for community models."""
-        header = catalog.read_header(next(iter(self._model.files.values()))) if self._model.files else None
-        return header is not None and not header.clean_trained
-
-    @property
-    def clean_trained(self) -> bool:
-        return bool(self._model.files) and not self.denoises
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Changes when the weights do."""
-        paths = [self._model.foreign] if self._model.foreign else self._model.files.values()
-        return hashlib.sha256(
-            b"".join(path.read_bytes() for path in paths) or self.name.encode()
-        ).hexdigest()[:16]
-
-    def at(self, scale: int) -> Upscaler:
+    def at(self, scale: int) -> Tiler:
         with self._lock:
             if scale not in self.scales:
                 raise UsageError(f"{self.name} enlarges only by {', '.join(map(str, self.scales))}")
             if scale not in self._upscalers:
                 runner = self._runner(scale, self._options.precision)
                 exact = lambda: self._runner(scale, Precision.FP32)  # noqa: E731
-                self._upscalers[scale] = Upscaler(runner, exact, self._options.tile)
+                self._upscalers[scale] = Tiler(runner, exact, self._options.tile)
             return self._upscalers[scale]
 
     @cached_property
     def _foreign(self) -> "Foreign":
         from upscale_cli.networks import community
 
-        assert self._model.foreign
-        return community.load(self._model.foreign)
+        assert self.card.foreign
+        return community.load(self.card.foreign)
 
     @cached_property
     def _on_cpu(self) -> bool:
@@ -102,8 +83,8 @@ class Engine:
         return choose_device(self._options.device).type == "cpu"
 
     def _runner(self, scale: int, precision: Precision) -> Runner:
-        on_cpu, path = self._on_cpu, None if self._network else self._model.files.get(scale)
-        if self.name in catalog.INTERPOLATIONS and not (path or self._model.foreign):
+        on_cpu, path = self._on_cpu, None if self._network else self.card.files.get(scale)
+        if self.card.interpolation:
             return Bicubic(scale) if self.name == "bicubic" else Nearest(scale)
         if path and on_cpu and (runner := _without_torch(path, precision)):
             return runner
@@ -115,7 +96,7 @@ class Engine:
         from upscale_cli.networks.files import load
 
         device = choose_device(self._options.device)
-        if self._model.foreign:
+        if self.card.foreign:
             safe = {"fp16": self._foreign.supports_fp16, "bf16": self._foreign.supports_bf16}
             if not safe.get(precision, True):
                 raise UsageError(f"{self.name} is not safe in {precision}")

@@ -227,7 +227,7 @@ def _recipe(lane: Lane, order: Order) -> str:
     """
     settings = order.settings
     shaping = {
-        "weights": sorted({lane.engine.fingerprint, lane.faithful.fingerprint}),
+        "weights": sorted({lane.engine.card.fingerprint(), lane.faithful.card.fingerprint()}),
         "precision": None if order.engine.precision == "auto" else str(order.engine.precision),
         "width": settings.sizing.width,
         "height": settings.sizing.height,

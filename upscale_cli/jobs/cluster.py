@@ -40,7 +40,7 @@ def run_on_cluster(address: str, order: Order, tasks: Sequence[Task]) -> Generat
         raise UsageError(f"no Dask scheduler answers at {address}") from error
 
     model = order.engine.model
-    if model.lower() not in catalog.PURPOSES and os.path.exists(model):
+    if model.lower() not in catalog.BUILT_IN and os.path.exists(model):
         model = os.path.abspath(model)
     order = replace(order, engine=replace(order.engine, model=model), output=order.output.absolute())
     here, run = os.getcwd(), uuid4().hex

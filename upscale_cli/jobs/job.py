@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from upscale_cli.engine.upscaler import BAND_BYTES
+from upscale_cli.engine.tiler import BAND_BYTES
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.images.formats import PICTURE_SUFFIXES, Format, default_format, format_named
 from upscale_cli.images.picture import Frame, Picture
@@ -106,9 +106,11 @@ class Job:
         engine = lane.faithful if self._settings.raw_channels else lane.engine
         ran = lane.load(engine, route.passes[0]).result() if uses_engine(lane, route) else None
         notes = list(self._output.notes)
-        if not route.passes and engine.name != "nearest":
+        if not route.passes and engine.card.interpolation != "nearest":
             notes.append("the size asked for is no larger, so the model did not run")
-        mismatched = ran and self.picture.lossy and engine.clean_trained and not self._settings.raw_channels
+        mismatched = (
+            ran and self.picture.lossy and engine.card.clean_trained and not self._settings.raw_channels
+        )
         return Report(
             *self.picture.size,
             *route.target,

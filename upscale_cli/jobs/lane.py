@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from upscale_cli.engine.loader import Engine
-from upscale_cli.engine.upscaler import Upscaler
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.errors import SrupError
 from upscale_cli.images.pixels.bands import gather
-from upscale_cli.options import EngineOptions
+from upscale_cli.options import EngineOptions, Treatment
 
 SMALL = 512 * 512  # pixels of a result; up to here, pictures gain by sharing a call
 
@@ -41,13 +41,13 @@ class Lane:
     def __init__(self, options: EngineOptions) -> None:
         self.engine = Engine(options)
         # For planes that hold data, in which a denoiser would take detail for noise.
-        self.faithful = Engine(replace(options, model="swift")) if self.engine.denoises else self.engine
+        self.faithful = Engine(replace(options, model="swift")) if self.engine.card.denoises else self.engine
         self._thread = ThreadPoolExecutor(1, "srup-device")
         self._lock = threading.Lock()
         self._waiting: dict[tuple, list[tuple[np.ndarray, Future[np.ndarray]]]] = defaultdict(list)
-        self._loading: dict[tuple[Engine, int], Future[Upscaler]] = {}
+        self._loading: dict[tuple[Engine, int], Future[Tiler]] = {}
 
-    def load(self, engine: Engine, scale: int) -> Future[Upscaler]:
+    def load(self, engine: Engine, scale: int) -> Future[Tiler]:
         """Start loading, unless that has begun already."""
         with self._lock:
             if (engine, scale) not in self._loading:
@@ -73,7 +73,7 @@ class Lane:
         yield from self._ahead(pixels, passes, passes.scales[-1])
 
     def _ahead(self, pixels: np.ndarray, passes: Passes, scale: int) -> Iterator[np.ndarray]:
-        bands = self.load(passes.engine, scale).result().bands(pixels, wrap=passes.wrap, tta=passes.tta)
+        bands = self.load(passes.engine, scale).result().bands(pixels, Treatment(passes.wrap, passes.tta))
 
         def ask() -> Future[np.ndarray | None]:
             return self._thread.submit(lambda: next(bands, None))
@@ -101,7 +101,7 @@ class Lane:
         try:
             stack = np.stack([pixels for pixels, _ in group])
             for scale in passes.scales:
-                stack = _load(passes.engine, scale).upscale_many(stack, wrap=passes.wrap, tta=passes.tta)
+                stack = _load(passes.engine, scale).upscale_many(stack, Treatment(passes.wrap, passes.tta))
         except Exception as error:
             if len(group) == 1:
                 group[0][1].set_exception(error)
@@ -113,7 +113,7 @@ class Lane:
                 result.set_result(enlarged)
 
 
-def _load(engine: Engine, scale: int) -> Upscaler:
+def _load(engine: Engine, scale: int) -> Tiler:
     try:
         return engine.at(scale)
     except SrupError as error:

@@ -18,12 +18,12 @@ Bands = Iterator[np.ndarray]
 
 
 def uses_engine(lane: Lane, route: Route) -> bool:
-    return bool(route.passes) and lane.engine.name != "nearest"
+    return bool(route.passes) and lane.engine.card.interpolation != "nearest"
 
 
 def enlarge(frame: Frame, route: Route, lane: Lane, settings: Settings) -> Bands:
     """The frame's bands at the route's target size, with the same channels and type."""
-    if lane.engine.name == "nearest":
+    if lane.engine.card.interpolation == "nearest":
         return _nearest(frame.pixels, *route.target)
     bands = _through_networks(frame, route, lane, settings) if route.passes else iter([frame.pixels])
     reached = frame.size[0] * route.native, frame.size[1] * route.native

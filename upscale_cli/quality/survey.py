@@ -79,7 +79,7 @@ class Survey:
         picture_rows: list[Row] = []
         for model, upscaler in upscalers.items():
             subject = {"dataset": name, "model": model, "scale": scale}
-            facts = headline_cost(model, self.engines[model].fingerprint, scale) | {
+            facts = headline_cost(model, self.engines[model].card.fingerprint([scale]), scale) | {
                 "inputs": "+".join(sorted(kinds)),
                 "jpeg": self.jpeg,
                 "device": upscaler.device,

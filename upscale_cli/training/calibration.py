@@ -7,7 +7,7 @@ import numpy as np
 
 from upscale_cli.catalog import read_header
 from upscale_cli.engine.chain_runners import X86, FloatChain, Int8Chain, runs_here
-from upscale_cli.engine.upscaler import Upscaler
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.networks.files import load, save
 from upscale_cli.networks.swift import Swift
 from upscale_cli.training.data.pool import Pool, cut
@@ -31,7 +31,5 @@ def add_int8(path: Path, pool: Pool, validator: Validator) -> None:
     if not runs_here(chain.int8):
         return
     exact = FloatChain(chain, scale)
-    scores = [
-        validator.mean_psnr(Upscaler(r, lambda: exact).upscale) for r in (exact, Int8Chain(chain, scale))
-    ]
+    scores = [validator.mean_psnr(Tiler(r, lambda: exact).upscale) for r in (exact, Int8Chain(chain, scale))]
     save(network, path, header.training | {"int8_loss": round(scores[0] - scores[1], 4)}, chain.int8)

@@ -67,7 +67,7 @@ class Subject:
         extras = {"stored_params": stored, "run_macs": run, "flops": 2 * total["macs"]}
         return {"scale": scale} | total | extras, {name: asdict(cost) for name, cost in blocks.items()}
 
-    def _untrained(self, model: catalog.Model) -> bool:
+    def _untrained(self, model: catalog.Card) -> bool:
         if self.model.lower() in catalog.NETWORKS:
             return bool(self.assignments) or (self.scale or DEFAULT_SCALE) not in model.files
         if self.assignments:

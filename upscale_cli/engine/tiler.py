@@ -13,7 +13,9 @@ from upscale_cli.engine.tiles import Span, survey_corners, tile_shape
 from upscale_cli.errors import SrupError
 from upscale_cli.images.picture import round_to
 from upscale_cli.images.pixels.bands import gather
+from upscale_cli.options import Treatment
 
+PLAIN = Treatment()
 BAND_BYTES = 64 * 2**20
 SHORTEST_BAND = 48  # input rows; below this, halos would cost more than the memory saved
 SMALLEST_AREA = 16**2
@@ -56,7 +58,7 @@ class _Task:
     surveys: dict[tuple[Runner, int], Any] = field(default_factory=dict)
 
 
-class Upscaler:
+class Tiler:
     """Pixels are (H, W, 3) or (H, W, 1), of uint8, uint16 or float32. Safe to call from several threads."""
 
     def __init__(self, runner: Runner, exact: Callable[[], Runner], tile: int | None = None) -> None:
@@ -69,36 +71,40 @@ class Upscaler:
     def peak_memory(self) -> int | None:
         return self._runner.peak_memory()
 
-    def precision_for(self, dtype: DTypeLike) -> str:
+    def precision_for(self, dtype: DTypeLike, area: int = 0) -> str:
         """8-bit arithmetic is for 8-bit pictures only."""
         return "fp32" if self.precision == "int8" and np.dtype(dtype) != np.uint8 else self.precision
 
+    def estimate(self, pixels: np.ndarray) -> tuple[float, float] | None:
+        """The picture's noise and softness, for a model that takes levels."""
+        return None
+
     def bands(
-        self, pixels: np.ndarray, *, wrap: bool = False, tta: bool = False, dtype: DTypeLike | None = None
+        self, pixels: np.ndarray, treatment: Treatment = PLAIN, dtype: DTypeLike | None = None
     ) -> Iterator[np.ndarray]:
         """Full-width bands of the result, from the top."""
-        return (band[0] for band in self._bands(self._task(pixels[None], wrap, tta, dtype)))
+        return (band[0] for band in self._bands(self._task(pixels[None], treatment, dtype)))
 
     def upscale(
-        self, pixels: np.ndarray, *, wrap: bool = False, tta: bool = False, dtype: DTypeLike | None = None
+        self, pixels: np.ndarray, treatment: Treatment = PLAIN, dtype: DTypeLike | None = None
     ) -> np.ndarray:
-        return self._joined(self._task(pixels[None], wrap, tta, dtype))[0]
+        return self._joined(self._task(pixels[None], treatment, dtype))[0]
 
     def upscale_many(
-        self, stack: np.ndarray, *, wrap: bool = False, tta: bool = False, dtype: DTypeLike | None = None
+        self, stack: np.ndarray, treatment: Treatment = PLAIN, dtype: DTypeLike | None = None
     ) -> np.ndarray:
         """(N, H, W, C): as many at a time as fit in a tile, unless each needs its own statistics."""
-        margin = 2 * self._runner.reach.halo * wrap
+        margin = 2 * self._runner.reach.halo * treatment.wrap
         area = (stack.shape[1] + margin) * (stack.shape[2] + margin)
         count = 1 if self._runner.surveys else max(1, self._runner.area // self._thrift // area)
         groups = [stack[first : first + count] for first in range(0, len(stack), count)]
-        results = [self._joined(self._task(group, wrap, tta, dtype)) for group in groups]
+        results = [self._joined(self._task(group, treatment, dtype)) for group in groups]
         return results[0] if len(results) == 1 else np.concatenate(results)
 
-    def _task(self, stack: np.ndarray, wrap: bool, tta: bool, dtype: DTypeLike | None) -> _Task:
+    def _task(self, stack: np.ndarray, treatment: Treatment, dtype: DTypeLike | None) -> _Task:
         dtype = np.dtype(dtype or stack.dtype)
         usual = self.precision_for(stack.dtype) == self.precision_for(dtype) == self.precision
-        return _Task(stack, dtype, wrap, tta, self._runner if usual else self._exact())
+        return _Task(stack, dtype, treatment.wrap, treatment.tta, self._runner if usual else self._exact())
 
     def _joined(self, task: _Task) -> np.ndarray:
         rows_first = (band.swapaxes(0, 1) for band in self._bands(task))
