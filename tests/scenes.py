@@ -5,8 +5,9 @@ import json
 import numpy as np
 from PIL import Image
 
-from upscale_cli import catalog
-from upscale_cli.jobs import lane
+from upscale_cli.engine.loader import Engine
+from upscale_cli.engine.runner import Runner
+from upscale_cli.engine.tiles import Reach
 
 
 def noise(width=12, height=8, channels=3, seed=0):
@@ -38,34 +39,26 @@ def shown(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*") if path.is_file())
 
 
-def tinting_engines(monkeypatch):
-    """Make every model a stand-in that repeats pixels and takes 1, 2 and 3 levels off R, G and B.
+class Tinting(Runner):
+    """Repeats pixels and takes 1, 2 and 3 levels off R, G and B. Its tiles have odd sizes."""
 
-    Its bands have odd heights. Returns the list of its calls: model, device, scale, and the input's shape.
-    """
+    reach, area = Reach(0), 67**2
+
+    def __init__(self, calls, model, device, scale):
+        self.calls, self.model, self.device, self.scale = calls, model, device, scale
+
+    def run(self, tiles, kept, out, *_):
+        self.calls.append((self.model, self.device, self.scale, tiles.shape))
+        tint = np.arange(1, 4, dtype=tiles.dtype)
+        out[:] = np.maximum(blocks(tiles[:, *kept], self.scale), tint) - tint
+
+
+def tinting_runners(monkeypatch):
+    """Run every model as `Tinting`. Returns the list of calls: model, device, scale, and the tiles' shape."""
     calls = []
-
-    class Tinting:
-        def __init__(self, options, scale=None):
-            self.options, self.name, self.device, self.scale = options, options.model, options.device, scale
-            self.card = catalog.find(options.model)
-            self.scales = (2, 3, 4)
-
-        def at(self, scale):
-            return Tinting(self.options, scale)
-
-        def precision_for(self, dtype):
-            return "fp32"
-
-        def upscale_many(self, pixels, *_):
-            calls.append((self.name, self.device, self.scale, pixels.shape))
-            tint = np.arange(1, pixels.shape[-1] + 1, dtype=pixels.dtype)
-            return np.maximum(blocks(pixels, self.scale), tint) - tint
-
-        def bands(self, pixels, *_):
-            whole = self.upscale_many(pixels)
-            step = 37 + 10 * pixels.shape[2]
-            return (whole[top : top + step] for top in range(0, len(whole), step))
-
-    monkeypatch.setattr(lane, "Engine", Tinting)
+    monkeypatch.setattr(
+        Engine,
+        "_runner",
+        lambda engine, scale, *_: Tinting(calls, engine.name, engine._options.device, scale),
+    )
     return calls

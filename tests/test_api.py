@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scenes import blocks, get, noise, put, tinting_engines
+from scenes import blocks, get, noise, put, tinting_runners
 
 from upscale_cli import Limits, SrupError, Upscaler, UsageError
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    return tinting_engines(monkeypatch)
+    return tinting_runners(monkeypatch)
 
 
 @given(
@@ -44,7 +44,7 @@ def test_alpha_stays_exact_away_from_its_edges_and_is_not_denoised(calls, side):
     assert (result[:16, :, 3] == 0).all() and (result[24:36, :, 3] == 128).all()
     assert (result[44:, :, 3] == 255).all()
     assert np.array_equal(result[20:, :, 2], np.maximum(blocks(pixels, 4)[20:, :, 2], 3) - 3)
-    assert {(model, shape[-1]) for model, _, _, shape in calls} == {("photo", 3), ("swift", 1)}
+    assert {model for model, *_ in calls} == {"photo", "swift"}
 
 
 def test_constant_planes_skip_the_network(calls):
@@ -69,24 +69,24 @@ def test_grey_stored_as_rgb_gets_no_cast(calls):
 
 
 def test_raw_channels_go_alone_and_keep_colour_under_zero_alpha(calls):
-    pixels = noise(channels=4) | 1
+    pixels = noise(channels=4) | 2
     pixels[..., 3] = 0
     result = Upscaler().upscale(pixels, raw_channels=True)
-    assert np.array_equal(result, blocks(pixels - np.uint8([1, 1, 1, 0]), 4))
-    assert calls == [("swift", "auto", 4, (3, 8, 12, 1))]
+    assert np.array_equal(result, blocks(pixels - np.uint8([2, 2, 2, 0]), 4))
+    assert calls == [("swift", "auto", 4, (3, 8, 12, 3))]
 
 
 def test_inks_are_enlarged_as_light(calls):
     inks = noise(channels=4) // 2
     result = Upscaler().upscale(Image.frombytes("CMYK", (12, 8), inks.tobytes()), 2)
-    assert result.mode == "CMYK" and np.array_equal(result, blocks(inks + np.uint8([1, 2, 3, 1]), 2))
+    assert result.mode == "CMYK" and np.array_equal(result, blocks(inks + np.uint8([1, 2, 3, 2]), 2))
 
 
 @pytest.mark.parametrize("side", [10, 100])
 def test_a_chain_runs_its_largest_scale_last(calls, side):
-    pixels = noise(side, side, 1) | 2
-    assert np.array_equal(Upscaler().upscale(pixels, 8), blocks(pixels - 2, 8))
-    assert [scale for _, _, scale, _ in calls] == [2, 4]
+    pixels = noise(side, side, 1) | 4
+    assert np.array_equal(Upscaler().upscale(pixels, 8), blocks(pixels - 4, 8))
+    assert list(dict.fromkeys(scale for _, _, scale, _ in calls)) == [2, 4]
 
 
 @pytest.mark.parametrize("scale", [2, 1.5])

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import blocks, get, noise, put, rows, shown, tinting_engines
+from scenes import Tinting, blocks, get, noise, put, rows, shown, tinting_runners
 
+from upscale_cli.atomic import Occupied, clear_leftovers, staged
+from upscale_cli.engine.runner import NotFinite
 from upscale_cli.errors import UsageError
 from upscale_cli.jobs import lane
 from upscale_cli.jobs.plan import Task, _without_clashes
-from upscale_cli.jobs.staging import Occupied, clear_leftovers, staged
 
 IN, OUT = Path("in"), Path("out")
 
@@ -179,7 +180,7 @@ def test_shards_cover_everything_once_even_if_files_arrive_between_them(batch, p
 
 
 def test_small_pictures_share_calls_on_every_device_and_the_hint_comes_once(batch, monkeypatch):
-    calls = tinting_engines(monkeypatch)
+    calls = tinting_runners(monkeypatch)
     monkeypatch.setattr("upscale_cli.jobs.batch.cores", lambda: 2)
     for seed in range(48):
         put(IN / f"{seed}.jpg", noise(seed=seed))
@@ -199,27 +200,27 @@ def test_a_batch_on_two_devices_has_the_pixels_of_single_runs(srup, batch, model
         assert np.abs(get(name).astype(int) - get(OUT / name)).max() <= 1
 
 
-def test_running_out_of_memory_on_one_picture_spares_its_group(batch, monkeypatch):
-    tinting_engines(monkeypatch)
-    enlarge = lane.Engine.upscale_many
+def test_a_fault_on_one_picture_spares_its_group(batch, monkeypatch):
+    tinting_runners(monkeypatch)
+    run = Tinting.run
 
-    def fussy(self, stack, *options):
-        if any(np.array_equal(pixels, noise(seed=3)) for pixels in stack):
-            raise MemoryError
-        return enlarge(self, stack, *options)
+    def fussy(self, tiles, *rest):
+        if any(np.array_equal(pixels, noise(seed=3)) for pixels in tiles):
+            raise NotFinite
+        return run(self, tiles, *rest)
 
-    monkeypatch.setattr(lane.Engine, "upscale_many", fussy)
+    monkeypatch.setattr(Tinting, "run", fussy)
     for seed in range(40):
         put(IN / f"{seed}.png", noise(seed=seed))
     assert batch("in -o out -m swift") == (1, {"written": 39, "failed": 1})
-    assert batch.last.err == "srup: in/3.png: out of memory\n"
+    assert batch.last.err.startswith("srup: in/3.png: the model gave NaN")
 
 
 def test_a_model_that_will_not_load_ends_the_batch(batch, monkeypatch):
     def refuse(*_):
         raise UsageError("there is no such GPU")
 
-    tinting_engines(monkeypatch)
+    tinting_runners(monkeypatch)
     monkeypatch.setattr(lane.Engine, "at", refuse)
     for seed in range(5):
         put(IN / f"{seed}.png")

@@ -3,12 +3,12 @@
 import errno
 import io
 import os
+import re
 import struct
 import subprocess
 import sys
 import tracemalloc
 import zlib
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -50,9 +50,13 @@ def test_truncated_files_are_refused_by_name(format, share, tmp_path):
 @given(changes=st.dictionaries(st.integers(0, 300), st.integers(0, 255), max_size=4))
 def test_damage_gives_a_picture_or_a_message(format, changes):
     data = bytes(changes.get(at, byte) for at, byte in enumerate(SAMPLES[format]))
-    with suppress(SrupError):
-        read(data, Limits(input_megapixels=0.1))
-        enlarged(data, "tif")
+    try:
+        width, height = read(data, Limits(input_megapixels=0.1)).size
+        result, _ = enlarged(data, "tif")
+    except SrupError as error:
+        assert re.fullmatch(r"stdin: [^\n]+", str(error))
+    else:
+        assert first_frame(result).size == (2 * width, 2 * height)
 
 
 def test_a_hole_in_a_jpeg_is_not_painted_grey():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from upscale_cli.errors import UsageError
-from upscale_cli.jobs.sizes import Sizing, chain
+from upscale_cli.jobs.sizes import Sizing, cheapest_passes
 
 PHOTO, CLEAN = (2, 3, 4), (2, 3, 4, 8)
 
@@ -29,7 +29,7 @@ PHOTO, CLEAN = (2, 3, 4), (2, 3, 4, 8)
     ],
 )
 def test_chains(factor, scales, passes):
-    assert chain(Fraction(factor), scales) == passes
+    assert cheapest_passes(Fraction(factor), scales) == passes
 
 
 @given(st.fractions(Fraction(11, 10), 30), st.sets(st.sampled_from(CLEAN), min_size=1))
@@ -38,7 +38,7 @@ def test_no_chain_is_cheaper(factor, scales):
         return sum(math.prod(passes[:index]) ** 2 for index in range(len(passes)))
 
     rivals = (passes for length in range(1, 6) for passes in itertools.product(scales, repeat=length))
-    chosen = chain(factor, tuple(scales))
+    chosen = cheapest_passes(factor, tuple(scales))
     assert math.prod(chosen) >= factor
     assert cost(chosen) == min(cost(passes) for passes in rivals if math.prod(passes) >= factor)
 

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from scenes import blocks, get, noise, put, rows, shown, tinting_engines
+from scenes import blocks, get, noise, put, rows, shown, tinting_runners
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +63,7 @@ def test_sizes_names_and_formats(srup, tmp_path, flags, name, size, format):
     ],
 )
 def test_refusals_come_before_any_work(srup, tmp_path, monkeypatch, flags, code, cause):
-    calls = tinting_engines(monkeypatch)
+    calls = tinting_runners(monkeypatch)
     put(tmp_path / "a.png")
     done = srup("upscale", "a.png", *flags.split())
     assert (done.code, done.out, done.err.count("\n")) == (code, "", 1)
@@ -113,7 +113,7 @@ def test_the_sheet_leads_with_the_most_detailed_region(srup, tmp_path):
     [("a.jpg", "swift", True), ("a.png", "swift", False), ("a.jpg", "photo", False)],
 )
 def test_photo_is_suggested_for_lossy_files(srup, tmp_path, monkeypatch, name, model, hinted):
-    tinting_engines(monkeypatch)
+    tinting_runners(monkeypatch)
     assert ("-m photo" in srup("upscale", put(tmp_path / name), "-m", model).err) == hinted
 
 

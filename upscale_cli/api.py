@@ -7,18 +7,16 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image, ImageOps
 
+from upscale_cli.atomic import staged
 from upscale_cli.errors import UsageError
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import Colour, Frame
 from upscale_cli.images.pixels.bands import gather
-from upscale_cli.images.read import read
-from upscale_cli.images.write import WriteOptions
-from upscale_cli.jobs.job import Report, prepare
+from upscale_cli.jobs.job import Report
+from upscale_cli.jobs.kinds import prepare
 from upscale_cli.jobs.lane import Lane
 from upscale_cli.jobs.planes import enlarge
-from upscale_cli.jobs.settings import Settings
-from upscale_cli.jobs.sizes import Sizing
-from upscale_cli.jobs.staging import staged
+from upscale_cli.jobs.request import Request
 from upscale_cli.options import DEFAULT_MODEL, EngineOptions, Precision
 
 Pixels = TypeVar("Pixels", np.ndarray, Image.Image)
@@ -44,8 +42,8 @@ class Upscaler:
             raise UsageError(f"the precision must be one of {', '.join(Precision)}, not '{precision}'")
         if tile is not None and tile < 8:
             raise UsageError(f"a tile must be at least 8 pixels, not {tile}")
-        self._lane = Lane(EngineOptions(os.fspath(model), device, Precision(precision), tile))
-        self._limits = limits or Limits()
+        engine = EngineOptions(os.fspath(model), device, Precision(precision), tile)
+        self._request, self._lane = Request(engine, limits=limits or Limits()), Lane(engine)
 
     def upscale(
         self,
@@ -63,11 +61,13 @@ class Upscaler:
         An array is (H, W), or (H, W, C) for grey, grey and alpha, RGB or RGBA, of uint8, uint16 or float32
         with white at 1. Give a scale, or a width, a height or both: a box to fit.
         """
-        settings = Settings(Sizing(scale, width, height), wrap=wrap, tta=tta, raw_channels=raw_channels)
+        request = self._request.given(
+            scale=scale, width=width, height=height, wrap=wrap, tta=tta, raw_channels=raw_channels
+        )
         if isinstance(image, np.ndarray):
-            return self._array(image, settings)
+            return self._array(image, request)
         if isinstance(image, Image.Image):
-            return self._image(image, settings)
+            return self._image(image, request)
         raise UsageError(f"expected an array or a PIL image, not {type(image).__name__}; see upscale_file")
 
     def upscale_file(
@@ -90,33 +90,41 @@ class Upscaler:
 
         `target` is a file, whose extension chooses the format, or a folder; by default the source's.
         """
-        sizing, writing = Sizing(scale, width, height), WriteOptions(quality, strip, dpi)
-        settings = Settings(sizing, wrap, tta, raw_channels, None, writing, self._limits)
-        picture = read(Path(source), self._limits)
-        job, path = prepare(picture, Path(source), target, settings, self._lane)
+        request = self._request.given(
+            scale=scale,
+            width=width,
+            height=height,
+            wrap=wrap,
+            tta=tta,
+            raw_channels=raw_channels,
+            quality=quality,
+            strip=strip,
+            dpi=dpi,
+        )
+        job, path = prepare(Path(source), target, request, self._lane)
         with staged(path, overwrite=overwrite) as file:
             return path, job.write(file)
 
-    def _array(self, array: np.ndarray, settings: Settings, colour: Colour | None = None) -> np.ndarray:
+    def _array(self, array: np.ndarray, request: Request, colour: Colour | None = None) -> np.ndarray:
         pixels = array[..., None] if array.ndim == 2 else array
         if pixels.ndim != 3 or not pixels.size or pixels.shape[2] > 4:
             raise UsageError(f"an array must be (H, W) or (H, W, 1 to 4 channels), not {array.shape}")
         if pixels.dtype not in (np.uint8, np.uint16, np.float32):
             raise UsageError(f"an array must be uint8, uint16 or float32, not {array.dtype}")
         frame = Frame(pixels, colour or (Colour.GREY if pixels.shape[2] < 3 else Colour.RGB))
-        route = settings.sizing.route(frame.size, self._lane.engine.scales)
-        self._limits.check_input([frame.size])
-        self._limits.check_output([route.target])
-        result = gather(enlarge(frame, route, self._lane, settings), route.target[1])
+        route = request.sizing.route(frame.size, self._lane.engine.scales)
+        request.limits.check_input([frame.size])
+        request.limits.check_output([route.target])
+        result = gather(enlarge(frame, route, self._lane, request), route.target[1])
         result = result.copy() if np.may_share_memory(result, array) else result
         return result[..., 0] if array.ndim == 2 else result
 
-    def _image(self, image: Image.Image, settings: Settings) -> Image.Image:
+    def _image(self, image: Image.Image, request: Request) -> Image.Image:
         if image.mode in ("I", "LAB"):
             raise UsageError(
                 f"cannot enlarge a PIL image of mode {image.mode}; convert it, or use upscale_file"
             )
-        self._limits.check_input([image.size])
+        request.limits.check_input([image.size])
         image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16"):
             pixels = np.asarray(image).astype(np.uint16)
@@ -126,10 +134,10 @@ class Upscaler:
                 image = image.convert(base + "A" * image.has_transparency_data)
             pixels = np.asarray(image)
         if image.mode == "CMYK":
-            inks = self._array(pixels, settings, Colour.CMYK)
+            inks = self._array(pixels, request, Colour.CMYK)
             result = Image.frombytes("CMYK", inks.shape[1::-1], inks.tobytes())
         else:
-            result = Image.fromarray(self._array(pixels, settings))
+            result = Image.fromarray(self._array(pixels, request))
         result.info = {key: image.info[key] for key in ("icc_profile", "exif", "xmp") if key in image.info}
         if "dpi" in image.info:
             result.info["dpi"] = tuple(float(dpi) * result.width / image.width for dpi in image.info["dpi"])

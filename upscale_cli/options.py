@@ -37,6 +37,11 @@ class Treatment:
     sharpen: float | None = None
 
 
+def usual_scale(scales: tuple[int, ...]) -> int:
+    """Which of a model's scales runs when none is asked for."""
+    return DEFAULT_SCALE if DEFAULT_SCALE in scales else max(scales)
+
+
 def check_device(name: str) -> None:
     """The name's form only: whether the device exists, only torch can say."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):

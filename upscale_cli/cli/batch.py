@@ -17,11 +17,10 @@ from upscale_cli.cli.console import note, progress_bar, say, say_json
 from upscale_cli.cli.picture_flags import with_picture_flags
 from upscale_cli.cli.upscale import report_row, tell_notes
 from upscale_cli.errors import UsageError
-from upscale_cli.options import EngineOptions
 
 if TYPE_CHECKING:
     from upscale_cli.jobs.plan import Outcome
-    from upscale_cli.jobs.settings import Settings
+    from upscale_cli.jobs.request import Request
 
 SOME_FAILED, INTERRUPTED = 1, 130
 MACHINES = "Many machines"
@@ -29,8 +28,7 @@ MACHINES = "Many machines"
 
 @with_picture_flags
 def command(
-    engine: EngineOptions,
-    settings: "Settings",
+    request: "Request",
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Pictures, and folders to search.")],
     output: Annotated[Path, Option("--output", "-o", help="The folder for the results.")],
     suffix: Annotated[str, Option(help="Text to add to each name, such as _x4.")] = "",
@@ -60,13 +58,14 @@ def command(
     if Path("-") in [*sources, output]:
         raise UsageError("a batch needs named files; for stdin and stdout, use `srup upscale -`")
     tally = _Tally(output, as_json=as_json, quiet=quiet, dry_run=dry_run)
-    batch = Batch(Order(engine, settings, output, overwrite))
-    planned = plan(sources, output, settings.format, suffix, Shard.parse(shard))
+    batch = Batch(Order(request, output, overwrite))
+    planned = plan(sources, output, request, suffix, Shard.parse(shard))
     if not planned.pictures and all(outcome.status == "skipped" for outcome in planned.left_out):
         raise UsageError(f"found no pictures in {', '.join(map(str, sources[:3]))}")
 
     try:
         with ExitStack() as stack:
+            stack.callback(batch.close)
             outcomes: Iterable[Outcome] = map(batch.assess, planned.tasks)
             if not dry_run:
                 stack.enter_context(output_folder(output, planned.tasks))

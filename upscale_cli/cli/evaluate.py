@@ -69,8 +69,8 @@ def command(
     tile: flags.Tile = None,
 ) -> None:
     """Score models on data sets: PSNR and SSIM, as the papers measure them."""
+    from upscale_cli.atomic import Occupied, staged
     from upscale_cli.engine.loader import Engine
-    from upscale_cli.jobs.staging import Occupied, staged
     from upscale_cli.quality.reports.report import Section, page
     from upscale_cli.quality.scores import extra_metrics
     from upscale_cli.quality.sets import standard

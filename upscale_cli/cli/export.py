@@ -26,7 +26,7 @@ def command(
     if not found.files:
         raise UsageError(f"only srup's own trained networks can be exported, and {model} is not one")
 
-    from upscale_cli.jobs.staging import staged
+    from upscale_cli.atomic import staged
     from upscale_cli.networks.export import to_onnx
     from upscale_cli.networks.files import load
     from upscale_cli.quality.costs.subject import native_scale

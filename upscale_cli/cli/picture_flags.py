@@ -10,12 +10,11 @@ from typer import Option
 
 from upscale_cli.cli import flags
 from upscale_cli.errors import UsageError
-from upscale_cli.images.formats import format_named
 from upscale_cli.images.limits import Limits
-from upscale_cli.options import DEFAULT_MODEL, EngineOptions, Precision
+from upscale_cli.options import DEFAULT_MODEL, Precision
 
 if TYPE_CHECKING:
-    from upscale_cli.jobs.settings import Settings
+    from upscale_cli.jobs.request import Request
 
 
 def _panel(title: str) -> Callable[..., Any]:
@@ -25,7 +24,7 @@ def _panel(title: str) -> Callable[..., Any]:
 _size, _pixels, _file, _limit = map(_panel, ("Size", "Pixels", "File", "Limits"))
 
 
-def _gather(
+def _flags(
     model: flags.Model = DEFAULT_MODEL,
     scale: Annotated[
         float | None, _size("Any factor. Default: 4, or a weight file's own.", "--scale", "-s")
@@ -47,39 +46,38 @@ def _gather(
     device: flags.Device = "auto",
     precision: flags.PrecisionFlag = Precision.AUTO,
     tile: flags.Tile = None,
-    max_input: Annotated[float, _limit("Megapixels of one input frame.")] = Limits.input_megapixels,
-    max_frames: Annotated[int, _limit("Frames or pages of one file.")] = Limits.frames,
-    max_output: Annotated[float, _limit("Megapixels of one result.")] = Limits.output_megapixels,
-) -> tuple[EngineOptions, "Settings"]:
-    from upscale_cli.images.write import WriteOptions
-    from upscale_cli.jobs.settings import Settings
-    from upscale_cli.jobs.sizes import Sizing
+    input_megapixels: Annotated[
+        float, _limit("Megapixels of one input frame.", "--max-input")
+    ] = Limits.input_megapixels,
+    frames: Annotated[int, _limit("Frames or pages of one file.", "--max-frames")] = Limits.frames,
+    output_megapixels: Annotated[
+        float, _limit("Megapixels of one result.", "--max-output")
+    ] = Limits.output_megapixels,
+) -> None:
+    """Each has the name of the setting of a `Request` that it gives."""
+
+
+def _request(fit: str | None, format: str | None, **settings: Any) -> "Request":
+    from upscale_cli.jobs.kinds import format_named
+    from upscale_cli.jobs.request import Request
 
     if fit is not None:
-        if width is not None or height is not None:
+        if settings["width"] is not None or settings["height"] is not None:
             raise UsageError("give --fit, or --width and --height, not both")
         if not (box := re.fullmatch(r"(\d{1,10})[xX×](\d{1,10})", fit)):
             raise UsageError(f"--fit takes a width and a height, such as 3840x2160, not '{fit}'")
-        width, height = int(box[1]), int(box[2])
-    return EngineOptions(model, device, precision, tile), Settings(
-        Sizing(scale, width, height),
-        wrap=wrap,
-        tta=tta,
-        raw_channels=raw_channels,
-        format=None if format is None else format_named(format),
-        writing=WriteOptions(quality, strip, dpi),
-        limits=Limits(max_input, max_frames, max_output),
-    )
+        settings |= {"width": int(box[1]), "height": int(box[2])}
+    return Request().given(format=None if format is None else format_named(format), **settings)
 
 
 def with_picture_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the shared options in place of a command's first two parameters, which receive them."""
-    shared = inspect.signature(_gather).parameters
-    own = list(inspect.signature(command).parameters.values())[2:]
+    """Show Typer the shared options in place of a command's first parameter, which receives them."""
+    shared = inspect.signature(_flags).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
 
     @wraps(command)
     def wrapper(**options: Any) -> None:
-        command(*_gather(**{name: options.pop(name) for name in shared}), **options)
+        command(_request(**{name: options.pop(name) for name in shared}), **options)
 
     wrapper.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {each.name: each.annotation for each in [*own, *shared.values()]}

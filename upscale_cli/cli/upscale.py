@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
@@ -13,22 +13,19 @@ from upscale_cli.cli import flags
 from upscale_cli.cli.console import note, progress_bar, say, say_json
 from upscale_cli.cli.picture_flags import with_picture_flags
 from upscale_cli.errors import UsageError
-from upscale_cli.images.formats import default_format, format_named
-from upscale_cli.options import EngineOptions
+from upscale_cli.images.formats import format_named
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from upscale_cli.images.picture import Frame
-    from upscale_cli.jobs.job import Job, Report, Tap
-    from upscale_cli.jobs.planes import Bands
-    from upscale_cli.jobs.settings import Settings
+    from upscale_cli.jobs.job import Progress, Report
+    from upscale_cli.jobs.request import Request
+    from upscale_cli.jobs.sizes import Route
 
 
 @with_picture_flags
 def command(
-    engine: EngineOptions,
-    settings: "Settings",
+    request: "Request",
     source: Annotated[str, Argument(metavar="IN", help="A picture, or - for stdin.")],
     output: Annotated[
         str | None,
@@ -45,11 +42,11 @@ def command(
     quiet: flags.Quiet = False,
 ) -> None:
     """Enlarge one picture."""
-    from upscale_cli.images.read import read
+    from upscale_cli.atomic import clear_leftovers, staged
     from upscale_cli.jobs.compare import CROP, Crops, write_sheet
-    from upscale_cli.jobs.job import Job, prepare
+    from upscale_cli.jobs.kinds import open_job, prepare
     from upscale_cli.jobs.lane import Lane
-    from upscale_cli.jobs.staging import clear_leftovers, staged
+    from upscale_cli.jobs.pictures import PictureJob
 
     piped = (output or source) == "-"
     if piped and as_json:
@@ -57,35 +54,34 @@ def command(
     if piped and sys.stdout.isatty():
         raise UsageError("will not write a picture to the terminal; name a file with -o")
 
-    lane = Lane(engine)
-    picture = read(sys.stdin.buffer.read() if source == "-" else Path(source), settings.limits)
-    if piped:
-        job, target = Job(picture, settings.format or default_format(picture.format), settings, lane), None
-    else:
-        named = Path("stdin" if source == "-" else source)
-        job, target = prepare(picture, named, output, settings, lane)
-    truth = _truth(reference, job, settings) if reference else None
-    if compare and os.path.realpath(compare) in (os.path.realpath(source), os.path.realpath(target or "-")):
-        raise UsageError("--compare needs a file of its own")
-
     with ExitStack() as stack:
 
         def create(path: Path) -> BinaryIO:
             clear_leftovers(path.parent)
             return stack.enter_context(staged(path, overwrite=overwrite))
 
+        lane = stack.enter_context(closing(Lane(request.engine)))
+        given = sys.stdin.buffer.read() if source == "-" else Path(source)
+        job, target = (
+            (open_job(given, request, lane), None) if piped else prepare(given, output, request, lane)
+        )
+        whole, crops = Crops(job.route.target), Crops(job.route.target, CROP)
+        if isinstance(job, PictureJob):
+            job.taps += [tap for tap, wanted in ((whole, reference), (crops, compare)) if wanted]
+        elif reference or compare:
+            raise UsageError("--reference and --compare are for pictures")
+        truth = _truth(reference, job.route, request) if reference else None
+        if compare and os.path.realpath(compare) in map(os.path.realpath, (source, target or "-")):
+            raise UsageError("--compare needs a file of its own")
+
         file = create(target) if target else sys.stdout.buffer
         sheet = (create(compare), format_named(compare.suffix)) if compare else None
-        whole, crops = Crops(job.routes[0].target), Crops(job.routes[0].target, CROP)
-        taps: list[Tap] = [tap for tap, wanted in ((whole, reference), (crops, compare)) if wanted]
-        if sys.stderr.isatty() and not quiet:
-            taps.append(_progress(job, stack))
-        report = job.write(file, taps)
+        report = job.write(file, _progress(stack) if sys.stderr.isatty() and not quiet else None)
         if sheet:
             write_sheet(*sheet, crops, report.model)
         scores = {} if truth is None else _scores(whole.pictures()[0], truth, report)
 
-    tell_notes(picture.name, report)
+    tell_notes("stdin" if source == "-" else str(given), report)
     if report.hint and not quiet:
         note(report.hint)
     if as_json:
@@ -115,24 +111,18 @@ def _describe(report: "Report", scores: dict[str, float]) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _progress(job: "Job", stack: ExitStack) -> "Tap":
+def _progress(stack: ExitStack) -> "Progress":
     bar = stack.enter_context(progress_bar())
-    task = bar.add_task("enlarging", total=sum(route.target[1] for route in job.routes))
-
-    def advance(_: "Frame", bands: "Bands") -> "Bands":
-        for band in bands:
-            bar.advance(task, len(band))
-            yield band
-
-    return advance
+    task = bar.add_task("enlarging", total=1)
+    return lambda share: bar.update(task, completed=share)
 
 
-def _truth(path: Path, job: "Job", settings: "Settings") -> "np.ndarray":
+def _truth(path: Path, route: "Route", request: "Request") -> "np.ndarray":
     """The reference at the result's size. As in the papers, its sides are cut to a multiple of the scale."""
+    from upscale_cli.images.pixels.alpha import visible
     from upscale_cli.images.read import read
-    from upscale_cli.jobs.compare import visible
 
-    picture, route = read(path, settings.limits), job.routes[0]
+    picture = read(path, request.limits)
     if not all(
         0 <= has - needs < route.factor for has, needs in zip(picture.size, route.target, strict=True)
     ):

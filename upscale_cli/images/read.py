@@ -13,32 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.errors import SrupError
-from upscale_cli.images.formats import PICTURE_SUFFIXES
+from upscale_cli.images.formats import PICTURE_SUFFIXES, RAW, Format
 from upscale_cli.images.limits import Limits, Size, TooLarge
 from upscale_cli.images.metadata.edits import turned
 from upscale_cli.images.picture import Data, Frame, NotAPicture, Picture, Unreadable
-from upscale_cli.images.sniff import HEAD, RAW, RAW_CAUSE, sniff
+from upscale_cli.images.sniff import HEAD, RAW_CAUSE, sniff
 
-# Named rather than imported, so that a run loads only the libraries its files need.
-READERS = {
-    "PNG": ("png", "read"),
-    "JPEG": ("jpeg", "read"),
-    "TIFF": ("tiff_read", "read"),
-    "WebP": ("webp", "read"),
-    "AVIF": ("avif", "read"),
-    "GIF": ("gif", "read"),
-    "BMP": ("bmp", "read"),
-    "TGA": ("tga", "read"),
-    "DDS": ("read_only", "dds"),
-    "ICO": ("read_only", "ico"),
-    "JP2": ("read_only", "jp2"),
-    "PSD": ("psd", "read"),
-    "QOI": ("read_only", "qoi"),
-    "PNM": ("read_only", "pnm"),
-    "PFM": ("read_only", "pnm"),
-    "HEIC": ("extras", "heic"),
-    "JPEG XL": ("extras", "jxl"),
-}
 MAPPED_FROM = 32 << 20  # bytes; a larger file is not read until its header has passed the limits
 DEFAULT_LIMITS = Limits()
 
@@ -47,22 +27,22 @@ def read(source: Path | bytes, limits: Limits = DEFAULT_LIMITS, *, name: str | N
     """Look at the header and check it against `limits`. Every failure is an SrupError naming the file."""
     name = name or (str(source) if isinstance(source, Path) else "stdin")
     data, format = _load(source, name)
-    module, function = READERS[format]
+    module, function = format.reader.split(".")
     reader = getattr(importlib.import_module(f"upscale_cli.images.codecs.{module}"), function)
-    with _explained(name, format):
+    with _explained(name, format.name):
         picture: Picture = reader(data, limits)
         if not picture.sizes or min(map(min, picture.sizes)) < 1:
-            raise Unreadable(f"damaged {format}: it has no pixels")
+            raise Unreadable(f"damaged {format.name}: it has no pixels")
         limits.check_input(picture.sizes)
 
     def frames() -> Iterator[Frame]:
-        with _explained(name, format):
+        with _explained(name, format.name):
             yield from map(_upright, picture.frames(), picture.sizes)
 
     return replace(picture, frames=frames, name=name)
 
 
-def _load(source: Path | bytes, name: str) -> tuple[Data, str]:
+def _load(source: Path | bytes, name: str) -> tuple[Data, Format]:
     if isinstance(source, bytes):
         return source, _identify(source[:HEAD], name, "")
     try:
@@ -77,7 +57,7 @@ def _load(source: Path | bytes, name: str) -> tuple[Data, str]:
         raise SrupError(f"{name}: {error.strerror}") from error
 
 
-def _identify(head: bytes, name: str, suffix: str) -> str:
+def _identify(head: bytes, name: str, suffix: str) -> Format:
     format = sniff(head, suffix)
     if format == RAW and head:
         raise SrupError(f"{name}: {RAW_CAUSE}")

@@ -77,7 +77,6 @@ class Output:
 
     def write(self, file: BinaryIO, results: Iterable[tuple[Frame, Iterable[np.ndarray]]]) -> None:
         """Encode each of `frames()`, given with the bands of its result, as the bands arrive."""
-        name = "tiff_write" if self.format == TIFF else self.format.name.split()[-1].lower()
         encoding = Encoding(
             count=len(self.sizes),
             loop=self.picture.loop if self.picture.animated else None,
@@ -89,7 +88,9 @@ class Output:
             Page(frame, size, self._metadata(frame, size), _checked(bands, frame, size))
             for (frame, bands), size in zip(results, self.sizes, strict=True)
         )
-        pieces = importlib.import_module(f"upscale_cli.images.codecs.{name}").encode(pages, encoding)
+        pieces = importlib.import_module(f"upscale_cli.images.codecs.{self.format.writer}").encode(
+            pages, encoding
+        )
         with self._named():
             if self.format == TIFF:
                 _put_header_last(file, pieces)

@@ -1,6 +1,5 @@
 """Many files on this machine: threads that each take a few from source to result, around shared devices."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,18 +10,15 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from upscale_cli.atomic import Occupied, clear_leftovers, staged
 from upscale_cli.errors import SrupError, UsageError
-from upscale_cli.images.formats import format_named
-from upscale_cli.images.picture import Frame
-from upscale_cli.images.read import read
 from upscale_cli.jobs.job import Job, cause
+from upscale_cli.jobs.kinds import format_named, open_job
 from upscale_cli.jobs.lane import Lane, Unloadable
 from upscale_cli.jobs.plan import Outcome, Status, Task
-from upscale_cli.jobs.planes import Bands
-from upscale_cli.jobs.records import FOLDER, Records, Stamp, Standing, stamp
-from upscale_cli.jobs.settings import Settings
-from upscale_cli.jobs.staging import Occupied, clear_leftovers, staged
-from upscale_cli.options import EngineOptions, cores
+from upscale_cli.jobs.records import FOLDER, Found, Records, Stamp, stamp
+from upscale_cli.jobs.request import Request
+from upscale_cli.options import cores
 
 GROUP_FILES = 32
 GROUP_BYTES = 256 << 10
@@ -33,8 +29,7 @@ MEMORY_PER_CORE = 256 << 20  # for the pictures in flight; one that needs more t
 class Order:
     """All that a batch does to each of its files."""
 
-    engine: EngineOptions  # its device may be several, with commas between
-    settings: Settings
+    request: Request  # its device may be several, with commas between
     output: Path
     overwrite: bool = False
 
@@ -47,13 +42,20 @@ class Batch:
     def __init__(self, order: Order) -> None:
         self.order = order
         self._records = Records(order.output)
-        self._lanes = [Lane(replace(order.engine, device=d.strip())) for d in order.engine.device.split(",")]
-        self._recipe = _recipe(self._lanes[0], order)
+        engine = order.request.engine
+        self._lanes = [Lane(replace(engine, device=device.strip())) for device in engine.device.split(",")]
+        lane = self._lanes[0]
+        weights = sorted({lane.engine.card.fingerprint(), lane.faithful.card.fingerprint()})
+        self._recipe = order.request.digest(lane.engine.scales, weights=weights)
         self._threads = cores() + len(self._lanes)
         self._allowance = MEMORY_PER_CORE * max(cores(), 2 * len(self._lanes))
         self._in_flight = 0
         self._users = dict.fromkeys(self._lanes, 0)
         self._change = threading.Condition()
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.close()
 
     def assess(self, task: Task) -> Outcome:
         """What a run would do with this task, without doing it."""
@@ -110,8 +112,7 @@ class Batch:
                         continue
                     job, source = self._open(task, lane)
                     finish = partial(self._finish, task, job, source, overwrite, stop)
-                    if job.small:
-                        job.start()
+                    if job.start_if_small():
                         started.append((task, finish))
                     else:
                         with self._room_for(job.memory):
@@ -123,37 +124,31 @@ class Batch:
 
     def _may_replace(self, task: Task) -> bool | None:
         """Whether the task may replace a file under its name; None if its result is there already."""
-        standing = self._records.standing(task.name, Path(task.source), self._recipe)
-        if standing is Standing.FINISHED:
+        found = self._records.find(task.name, Path(task.source), self._recipe)
+        if found is Found.FINISHED:
             return None
-        if self.order.overwrite or standing is Standing.STALE:
+        if self.order.overwrite or found is Found.STALE:
             return True
-        if standing is Standing.MISSING:
+        if found is Found.MISSING:
             return False
-        why = "was made from another picture" if standing is Standing.ANOTHERS else "is not as srup wrote it"
+        why = "was made from another picture" if found is Found.ANOTHERS else "is not as srup wrote it"
         raise Occupied(self.order.output / task.name, f"exists and {why}")
 
     def _open(self, task: Task, lane: Lane) -> tuple[Job, Stamp]:
-        settings, path = self.order.settings, Path(task.source)
+        path, format = Path(task.source), format_named(os.path.splitext(task.name)[1])
         # Stamped before it is read: a source that changes in between is then found stale, never current.
         with path.open("rb") as file:
             source = stamp(file)
-        picture = read(path, settings.limits)
-        return Job(picture, format_named(os.path.splitext(task.name)[1]), settings, lane), source
+        return open_job(path, self.order.request.given(format=format), lane), source
 
     def _finish(self, task: Task, job: Job, source: Stamp, overwrite: bool, stop: threading.Event) -> Outcome:
-        def until_stopped(_: Frame, bands: Bands) -> Bands:
-            for band in bands:
-                _check(stop)
-                yield band
-
         _check(stop)
         target = self.order.output / task.name
         if "/" in task.name:
             target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with staged(target, overwrite=overwrite) as file:
-                report = job.write(file, [until_stopped])
+                report = job.write(file, lambda _: _check(stop))
                 result = stamp(file, renamed_next=True)
                 self._records.add(task.name, Path(task.source), source, result, self._recipe)
         except Occupied:
@@ -217,26 +212,6 @@ def grouped(tasks: Sequence[Task], most: int, most_bytes: int = GROUP_BYTES) -> 
         size += task.size
     if group:
         yield group
-
-
-def _recipe(lane: Lane, order: Order) -> str:
-    """A digest of all that shapes a result, its format aside, which the name holds.
-
-    The device and the tile size are left out, so that a batch can be resumed on another machine. So are
-    settings at their defaults, so that a setting added later does not make every result stale.
-    """
-    settings = order.settings
-    shaping = {
-        "weights": sorted({lane.engine.card.fingerprint(), lane.faithful.card.fingerprint()}),
-        "precision": None if order.engine.precision == "auto" else str(order.engine.precision),
-        "width": settings.sizing.width,
-        "height": settings.sizing.height,
-        **{key: getattr(settings, key) for key in ("wrap", "tta", "raw_channels")},
-        **vars(settings.writing),
-    }
-    if not (settings.sizing.width or settings.sizing.height):  # no -s and -s 4 ask for the same
-        shaping["scale"] = float(settings.sizing.route((1, 1), lane.engine.scales).factor)
-    return hashlib.sha256(repr(sorted((k, v) for k, v in shaping.items() if v)).encode()).hexdigest()[:32]
 
 
 def _failure(task: Task, error: Exception) -> Outcome:

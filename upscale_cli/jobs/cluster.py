@@ -39,10 +39,10 @@ def run_on_cluster(address: str, order: Order, tasks: Sequence[Task]) -> Generat
     except OSError as error:
         raise UsageError(f"no Dask scheduler answers at {address}") from error
 
-    model = order.engine.model
+    model = order.request.engine.model
     if model.lower() not in catalog.BUILT_IN and os.path.exists(model):
         model = os.path.abspath(model)
-    order = replace(order, engine=replace(order.engine, model=model), output=order.output.absolute())
+    order = replace(order, request=order.request.given(model=model), output=order.output.absolute())
     here, run = os.getcwd(), uuid4().hex
     with client:
         slots = max(1, sum(client.nthreads().values()))

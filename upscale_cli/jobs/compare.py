@@ -7,26 +7,14 @@ import numpy as np
 
 from upscale_cli.images.formats import Format
 from upscale_cli.images.limits import Size
-from upscale_cli.images.picture import Colour, Frame, Metadata, Picture, to_depth
-from upscale_cli.images.pixels.alpha import flatten
+from upscale_cli.images.picture import Colour, Frame, Metadata, Picture
+from upscale_cli.images.pixels.alpha import visible
 from upscale_cli.images.write import Output
 from upscale_cli.jobs.planes import Bands
 
 CROP = 384  # a crop's side in the result's pixels
 CROPS = 3
 GAP, LABEL = 8, 28
-
-
-def visible(frame: Frame) -> np.ndarray:
-    """The frame as 8-bit RGB on white. Inks are converted without their profile."""
-    pixels = frame.pixels
-    if frame.alpha:
-        pixels = flatten(pixels, 0 if frame.colour is Colour.CMYK else 1)
-    pixels = to_depth(pixels, np.dtype(np.uint8))
-    if frame.colour is Colour.CMYK:
-        light = 255 - pixels.astype(np.uint16)
-        return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
-    return pixels.repeat(3, axis=2) if frame.colour is Colour.GREY else pixels
 
 
 class Crops:

@@ -6,11 +6,13 @@ ahead of whoever reads them.
 """
 
 import math
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from weakref import WeakSet
 
 import numpy as np
 
@@ -33,19 +35,28 @@ class Passes:
 
     engine: Engine
     scales: tuple[int, ...]
-    wrap: bool = False
-    tta: bool = False
+    treatment: Treatment
 
 
 class Lane:
     def __init__(self, options: EngineOptions) -> None:
         self.engine = Engine(options)
         # For planes that hold data, in which a denoiser would take detail for noise.
-        self.faithful = Engine(replace(options, model="swift")) if self.engine.card.denoises else self.engine
+        alpha = self.engine.card.alpha
+        self.faithful = Engine(replace(options, model=alpha)) if alpha else self.engine
+        self._begin()
+        _LANES.add(self)
+
+    def _begin(self) -> None:
         self._thread = ThreadPoolExecutor(1, "srup-device")
         self._lock = threading.Lock()
         self._waiting: dict[tuple, list[tuple[np.ndarray, Future[np.ndarray]]]] = defaultdict(list)
         self._loading: dict[tuple[Engine, int], Future[Tiler]] = {}
+
+    def close(self) -> None:
+        """End the thread, once what it is running is done."""
+        _LANES.discard(self)
+        self._thread.shutdown(cancel_futures=True)
 
     def load(self, engine: Engine, scale: int) -> Future[Tiler]:
         """Start loading, unless that has begun already."""
@@ -73,7 +84,7 @@ class Lane:
         yield from self._ahead(pixels, passes, passes.scales[-1])
 
     def _ahead(self, pixels: np.ndarray, passes: Passes, scale: int) -> Iterator[np.ndarray]:
-        bands = self.load(passes.engine, scale).result().bands(pixels, Treatment(passes.wrap, passes.tta))
+        bands = self.load(passes.engine, scale).result().bands(pixels, passes.treatment)
 
         def ask() -> Future[np.ndarray | None]:
             return self._thread.submit(lambda: next(bands, None))
@@ -101,7 +112,7 @@ class Lane:
         try:
             stack = np.stack([pixels for pixels, _ in group])
             for scale in passes.scales:
-                stack = _load(passes.engine, scale).upscale_many(stack, Treatment(passes.wrap, passes.tta))
+                stack = _load(passes.engine, scale).upscale_many(stack, passes.treatment)
         except Exception as error:
             if len(group) == 1:
                 group[0][1].set_exception(error)
@@ -111,6 +122,17 @@ class Lane:
         else:
             for (_, result), enlarged in zip(group, stack, strict=True):
                 result.set_result(enlarged)
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, nor anyone to release the locks that they held."""
+    for lane in _LANES:
+        lane._begin()
+
+
+_LANES: WeakSet[Lane] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _load(engine: Engine, scale: int) -> Tiler:

@@ -11,11 +11,10 @@ from enum import StrEnum
 from pathlib import Path
 
 from upscale_cli.errors import SrupError, UsageError
-from upscale_cli.images.formats import PICTURE_SUFFIXES, Format, default_format
-from upscale_cli.images.read import read
-from upscale_cli.images.sniff import RAW, format_of
-from upscale_cli.jobs.job import Report, cause, result_name
+from upscale_cli.jobs.job import Report, cause
+from upscale_cli.jobs.kinds import kind_of, result_name
 from upscale_cli.jobs.records import FOLDER, Records
+from upscale_cli.jobs.request import Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,19 +61,19 @@ class Shard:
 
 
 @dataclass
-class Plan:
+class Worklist:
     tasks: list[Task] = field(default_factory=list)
     left_out: list[Outcome] = field(default_factory=list)
     pictures: int = 0  # in all shards together
 
 
-def plan(sources: Sequence[Path], output: Path, format: Format | None, tag: str, shard: Shard) -> Plan:
+def plan(sources: Sequence[Path], output: Path, request: Request, tag: str, shard: Shard) -> Worklist:
     """Every shard names all results, so that no two of them can choose the same name."""
-    result = Plan()
+    result = Worklist()
     wishes: list[tuple[str, Task]] = []
     failed: list[str] = []
     for place, found in _Walk(output).over(sources):
-        entry = _wish(found, place, format, tag) if isinstance(found, str) else found
+        entry = _wish(found, place, request, tag) if isinstance(found, str) else found
         if isinstance(entry, Task):
             wishes.append((place, entry))
             continue
@@ -148,23 +147,19 @@ def _skip(path: str, why: str) -> Outcome:
     return Outcome(path, Status.SKIPPED, why=why)
 
 
-def _wish(source: str, place: str, format: Format | None, tag: str) -> Task | Outcome:
+def _wish(source: str, place: str, request: Request, tag: str) -> Task | Outcome:
     """A task under the name that it would like."""
     path = Path(source)
+    kind = kind_of(path)
     try:
-        if not os.path.isfile(source) and (path.exists() or path.suffix.lower() not in PICTURE_SUFFIXES):
+        if not os.path.isfile(source) and (path.exists() or path.suffix.lower() not in kind.reads):
             return _skip(source, "not a regular file")  # reading a pipe could block for ever
         size = os.path.getsize(source)
-        found = format_of(path)
-        if found is None and path.suffix.lower() not in PICTURE_SUFFIXES:
-            return _skip(source, "not a picture")
-        if found is None or found == RAW:
-            found = read(path).format  # refuses it, with the cause
+        if not (format := kind.result_format(path, request)):
+            return _skip(source, f"not a {kind.name}")
     except (SrupError, OSError) as error:
         return Outcome(source, Status.FAILED, why=cause(error, str(path)))
-    return Task(
-        source, place.removesuffix(path.name) + result_name(path, format or default_format(found), tag), size
-    )
+    return Task(source, place.removesuffix(path.name) + result_name(path, format, tag), size)
 
 
 def _folded(name: str) -> str:

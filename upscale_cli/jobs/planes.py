@@ -7,9 +7,9 @@ import numpy as np
 from upscale_cli.images.picture import Colour, Frame, full_scale
 from upscale_cli.images.pixels.alpha import spread_colour
 from upscale_cli.images.pixels.bands import regroup, slices
-from upscale_cli.images.pixels.resample import resample
+from upscale_cli.images.pixels.resample import nearest, resample
 from upscale_cli.jobs.lane import Lane, Passes
-from upscale_cli.jobs.settings import Settings
+from upscale_cli.jobs.request import Request
 from upscale_cli.jobs.sizes import Route
 
 STRIP = 1 << 18  # pixels handled at a time, so that they stay in cache
@@ -21,21 +21,21 @@ def uses_engine(lane: Lane, route: Route) -> bool:
     return bool(route.passes) and lane.engine.card.interpolation != "nearest"
 
 
-def enlarge(frame: Frame, route: Route, lane: Lane, settings: Settings) -> Bands:
+def enlarge(frame: Frame, route: Route, lane: Lane, request: Request) -> Bands:
     """The frame's bands at the route's target size, with the same channels and type."""
     if lane.engine.card.interpolation == "nearest":
-        return _nearest(frame.pixels, *route.target)
-    bands = _through_networks(frame, route, lane, settings) if route.passes else iter([frame.pixels])
+        return nearest(frame.pixels, route.target)
+    bands = _through_networks(frame, route, lane, request) if route.passes else iter([frame.pixels])
     reached = frame.size[0] * route.native, frame.size[1] * route.native
-    weighted = frame.alpha and not settings.raw_channels
-    return resample(bands, reached, route.target, alpha=weighted, wrap=settings.wrap)
+    weighted = frame.alpha and not request.raw_channels
+    return resample(bands, reached, route.target, alpha=weighted, wrap=request.treatment.wrap)
 
 
-def _through_networks(frame: Frame, route: Route, lane: Lane, settings: Settings) -> Bands:
+def _through_networks(frame: Frame, route: Route, lane: Lane, request: Request) -> Bands:
     pixels, scale = frame.pixels, route.native
     rows = scale * max(1, STRIP // (frame.size[0] * scale**2))
-    as_picture = Passes(lane.engine, route.passes, settings.wrap, settings.tta)
-    as_data = Passes(lane.faithful, route.passes, settings.wrap, settings.tta)
+    as_picture = Passes(lane.engine, route.passes, request.treatment)
+    as_data = Passes(lane.faithful, route.passes, request.treatment)
 
     def picture(plane: np.ndarray) -> Bands:
         if _is_constant(plane):
@@ -51,13 +51,13 @@ def _through_networks(frame: Frame, route: Route, lane: Lane, settings: Settings
         plane = pixels[..., channel : channel + 1]
         if _is_constant(plane):
             return _constant(plane, scale, rows)
-        return _keep_flats(regroup(lane.bands(plane, as_data), rows), plane, scale, settings.wrap)
+        return _keep_flats(regroup(lane.bands(plane, as_data), rows), plane, scale, request.treatment.wrap)
 
     # A part is a stream and the number of channels that it fills.
-    if settings.raw_channels:
+    if request.raw_channels:
         parts = [(data(channel), 1) for channel in range(pixels.shape[2])]
     else:
-        colour = spread_colour(pixels, wrap=settings.wrap) if frame.alpha else pixels
+        colour = spread_colour(pixels, wrap=request.treatment.wrap) if frame.alpha else pixels
         if frame.colour is Colour.CMYK:
             parts = [(ink(colour[..., :3]), 3), (ink(colour[..., 3:]), 1)]
         else:
@@ -125,16 +125,3 @@ def _interleave(parts: list[tuple[Bands, int]], rows: int) -> Bands:
             for channel in range(count)
         ]
         yield np.stack(channels, axis=2)
-
-
-def _nearest(pixels: np.ndarray, width: int, height: int) -> Bands:
-    def sources(start: int, stop: int, length: int, target: int) -> np.ndarray:
-        return (2 * np.arange(start, stop) + 1) * length // (2 * target)
-
-    columns = sources(0, width, pixels.shape[1], width)
-    step = max(1, STRIP // width)
-    for top in range(0, height, step):
-        distinct, rows = np.unique(
-            sources(top, min(top + step, height), len(pixels), height), return_inverse=True
-        )
-        yield pixels[distinct].take(columns, axis=1)[rows]

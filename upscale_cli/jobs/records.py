@@ -20,7 +20,7 @@ VERSION = 1
 Stamp = dict[str, Any]
 
 
-class Standing(Enum):
+class Found(Enum):
     MISSING = auto()
     FINISHED = auto()
     STALE = auto()  # srup's, from an older state of this source or with other settings
@@ -70,19 +70,19 @@ class Records:
         with self._file(name).open("ab") as file:
             file.write(b"\n" + json.dumps(record).encode())  # the break first: it ends a line left torn
 
-    def standing(self, name: str, source: Path, recipe: str) -> Standing:
+    def find(self, name: str, source: Path, recipe: str) -> Found:
         if not os.path.lexists(self.output / name):
-            return Standing.MISSING
-        standing = Standing.FOREIGN
+            return Found.MISSING
+        found = Found.FOREIGN
         for record in self._describing(name):
             same_content = _unchanged(source, record["source"])
             if same_content and record["recipe"] == recipe:
-                return Standing.FINISHED
+                return Found.FINISHED
             if same_content or record["path"] == os.path.realpath(source):
-                standing = Standing.STALE
-            elif standing is Standing.FOREIGN:
-                standing = Standing.ANOTHERS
-        return standing
+                found = Found.STALE
+            elif found is Found.FOREIGN:
+                found = Found.ANOTHERS
+        return found
 
     def made(self, name: str) -> bool:
         """Whether srup ever wrote a result of this name."""

@@ -8,7 +8,7 @@ from numbers import Integral
 
 from upscale_cli.errors import UsageError
 from upscale_cli.images.limits import Size
-from upscale_cli.options import DEFAULT_SCALE
+from upscale_cli.options import usual_scale
 
 LONGEST = 2**31 - 1  # no format that srup writes has use for a longer side
 
@@ -40,14 +40,19 @@ class Sizing:
                 raise UsageError(f"the {name} must be above 0 and at most {LONGEST}, not {value}")
             if value is not None and name != "scale" and not isinstance(value, Integral):
                 raise UsageError(f"the {name} must be a whole number of pixels, not {value}")
-        if self.scale and (self.width or self.height):
+        if self.scale and self.in_pixels:
             raise UsageError("give a scale or a size in pixels, not both")
+
+    @property
+    def in_pixels(self) -> bool:
+        """Whether the factor differs from picture to picture."""
+        return bool(self.width or self.height)
 
     def route(self, size: Size, scales: tuple[int, ...]) -> Route:
         """The way for a picture of this size, under a model with these native scales."""
         factor = self._factor(size, scales)
         width, height = (max(1, math.floor(side * factor + Fraction(1, 2))) for side in size)
-        return Route(chain(factor, scales), (width, height), factor)
+        return Route(cheapest_passes(factor, scales), (width, height), factor)
 
     def _factor(self, size: Size, scales: tuple[int, ...]) -> Fraction:
         sides = [Fraction(to, of) for to, of in zip((self.width, self.height), size, strict=True) if to]
@@ -55,11 +60,11 @@ class Sizing:
             return min(sides)
         if self.scale:
             return Fraction(str(self.scale))  # 1.1 as it was typed, not its nearest binary fraction
-        return Fraction(DEFAULT_SCALE if DEFAULT_SCALE in scales else max(scales))
+        return Fraction(usual_scale(scales))
 
 
 @lru_cache(maxsize=256)
-def chain(factor: Fraction, scales: tuple[int, ...]) -> tuple[int, ...]:
+def cheapest_passes(factor: Fraction, scales: tuple[int, ...]) -> tuple[int, ...]:
     """The cheapest run of native scales that reaches `factor`; empty where nothing grows.
 
     A pass costs about as much as it has input pixels, whatever its scale. So the largest scale goes last,

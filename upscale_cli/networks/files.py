@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from upscale_cli.atomic import replacing
+from upscale_cli.atomic import staged
 from upscale_cli.catalog import FORMAT_VERSION, HEADER_KEY, read_header
 from upscale_cli.errors import SrupError
 from upscale_cli.networks.build import build
@@ -32,8 +32,8 @@ def save(
         name: value.to("cpu", torch.float16).contiguous() for name, value in network.state_dict().items()
     }
     tensors |= {name: torch.from_numpy(value) for name, value in int8_tensors(int8 or []).items()}
-    with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
+    with staged(path, overwrite=True) as file:
+        file.write(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
 
 
 def load(path: Path) -> Network:

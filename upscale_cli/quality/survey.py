@@ -8,9 +8,9 @@ from pathlib import Path
 
 import cv2
 
+from upscale_cli.atomic import Occupied, staged
 from upscale_cli.engine.loader import Engine
 from upscale_cli.errors import UsageError
-from upscale_cli.jobs.staging import Occupied, staged
 from upscale_cli.quality.costs.headline import headline_cost
 from upscale_cli.quality.costs.subject import native_scale
 from upscale_cli.quality.evaluation import Trial, averaged, evaluate

@@ -1,6 +1,7 @@
 """A run's folder: its plan, its checkpoint, its best weights and its log."""
 
 import csv
+import io
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from upscale_cli.atomic import replacing
+from upscale_cli.atomic import staged
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.training.curves import draw_curves
 from upscale_cli.training.recipes import Recipe
@@ -56,14 +57,16 @@ class Standing:
 def save_checkpoint(folder: Path, plan: Plan, standing: Standing, state: dict[str, Tensor]) -> None:
     header = json.dumps({"format": FORMAT_VERSION, "plan": asdict(plan), "standing": asdict(standing)})
     tensors = {name: tensor.cpu() for name, tensor in state.items()}
-    with replacing(folder / CHECKPOINT) as temporary:
-        temporary.write_bytes(safetensors.torch.save(tensors, {"srup-run": header}))
-    with replacing(folder / "log.csv") as temporary, temporary.open("w", newline="") as file:
-        writer = csv.DictWriter(file, LOG_COLUMNS)
-        writer.writeheader()
-        writer.writerows(standing.log)
-    with replacing(folder / "curves.png") as temporary:
-        draw_curves(standing.log).save(temporary, "PNG")
+    with staged(folder / CHECKPOINT, overwrite=True) as file:
+        file.write(safetensors.torch.save(tensors, {"srup-run": header}))
+    table = io.StringIO()
+    writer = csv.DictWriter(table, LOG_COLUMNS)
+    writer.writeheader()
+    writer.writerows(standing.log)
+    with staged(folder / "log.csv", overwrite=True) as file:
+        file.write(table.getvalue().encode())
+    with staged(folder / "curves.png", overwrite=True) as file:
+        draw_curves(standing.log).save(file, "PNG")
 
 
 def load_checkpoint(folder: Path) -> tuple[Plan, Standing, dict[str, Tensor]]:

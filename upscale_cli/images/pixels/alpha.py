@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from upscale_cli.images.picture import full_scale, round_to
+from upscale_cli.images.picture import Colour, Frame, full_scale, round_to, to_depth
 
 REACH = 8  # pixels; what lies farther from anything visible barely moves a network's result
 DOWN = np.array([[-1], [-1], [-1], [0], [0], [1], [1], [1]])
@@ -60,6 +60,18 @@ def flatten(pixels: np.ndarray, paper: float) -> np.ndarray:
     top = np.float32(full_scale(pixels.dtype))
     cover = pixels[..., -1:] / top
     return round_to(pixels[..., :-1] * cover + paper * top * (1 - cover), pixels.dtype)
+
+
+def visible(frame: Frame) -> np.ndarray:
+    """The frame as 8-bit RGB on white. Inks are converted without their profile."""
+    pixels = frame.pixels
+    if frame.alpha:
+        pixels = flatten(pixels, 0 if frame.colour is Colour.CMYK else 1)
+    pixels = to_depth(pixels, np.dtype(np.uint8))
+    if frame.colour is Colour.CMYK:
+        light = 255 - pixels.astype(np.uint16)
+        return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+    return pixels.repeat(3, axis=2) if frame.colour is Colour.GREY else pixels
 
 
 def unpremultiply(pixels: np.ndarray) -> np.ndarray:

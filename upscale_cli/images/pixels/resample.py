@@ -1,4 +1,4 @@
-"""A Lanczos resample of a stream of bands to an exact size."""
+"""To an exact size: a Lanczos resample of a stream of bands, or repeated pixels."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -48,6 +48,22 @@ def resample(
         yield round_to(_unweighted(done, full_scale(dtype)) if alpha else done, dtype)
     for _ in rows:  # the producer may still have an error to raise
         pass
+
+
+def nearest(pixels: np.ndarray, target: Size) -> Iterator[np.ndarray]:
+    """Bands of the picture at `target`, with no value that it did not have."""
+    width, height = target
+
+    def sources(start: int, stop: int, length: int, result: int) -> np.ndarray:
+        return (2 * np.arange(start, stop) + 1) * length // (2 * result)
+
+    columns = sources(0, width, pixels.shape[1], width)
+    step = max(1, (1 << 18) // width)
+    for top in range(0, height, step):
+        distinct, rows = np.unique(
+            sources(top, min(top + step, height), len(pixels), height), return_inverse=True
+        )
+        yield pixels[distinct].take(columns, axis=1)[rows]
 
 
 def _margin(length: int, target: int) -> int:

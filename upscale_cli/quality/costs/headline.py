@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from safetensors.numpy import load_file
 
 from upscale_cli import catalog
-from upscale_cli.atomic import replacing
+from upscale_cli.atomic import staged
 from upscale_cli.networks import chain
 from upscale_cli.quality.costs.subject import Subject
 
@@ -42,6 +42,6 @@ def _remembered_cost(model: str, fingerprint: str, scale: int) -> dict[str, int]
     cost = {"params": total["params"], "macs": total["macs"]}
     with suppress(OSError):  # a read-only home only loses the shortcut
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(cost))
+        with staged(path, overwrite=True) as file:
+            file.write(json.dumps(cost).encode())
     return cost

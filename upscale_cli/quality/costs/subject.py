@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from upscale_cli import catalog
 from upscale_cli.engine.loader import Engine
 from upscale_cli.errors import UsageError
-from upscale_cli.options import DEFAULT_SCALE, EngineOptions
+from upscale_cli.options import DEFAULT_SCALE, EngineOptions, usual_scale
 
 if TYPE_CHECKING:
     from upscale_cli.networks.network import Network
@@ -21,7 +21,7 @@ class OtherScale(UsageError):
 def native_scale(model: str, scales: tuple[int, ...], asked: int | None) -> int:
     """The scale asked for; without one, the default or else a file's own."""
     if asked is None:
-        return DEFAULT_SCALE if DEFAULT_SCALE in scales else scales[0]
+        return usual_scale(scales)
     if asked not in scales:
         raise OtherScale(f"{model} enlarges only by {', '.join(map(str, scales))}")
     return asked

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.errors import SrupError
-from upscale_cli.images.picture import Colour, to_depth
-from upscale_cli.images.pixels.alpha import flatten
+from upscale_cli.images.picture import Colour
+from upscale_cli.images.pixels.alpha import visible
 from upscale_cli.images.read import read
 from upscale_cli.quality.sets.layouts import Pair
 from upscale_cli.quality.sets.resize import shrink
@@ -61,9 +61,7 @@ def _read_rgb(path: Path) -> np.ndarray:
     frame = next(read(path).frames())
     if frame.colour is Colour.CMYK:
         raise SrupError(f"{path} is CMYK, not RGB or grey")
-    pixels = to_depth(frame.pixels, np.dtype(np.uint8))
-    pixels = flatten(pixels, 1) if frame.alpha else pixels  # on white: hidden colour must not count
-    return pixels.repeat(3, axis=2) if frame.colour is Colour.GREY else np.ascontiguousarray(pixels)
+    return np.ascontiguousarray(visible(frame))
 
 
 def _compressed(pixels: np.ndarray, quality: int) -> np.ndarray:

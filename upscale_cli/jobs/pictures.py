@@ -1,0 +1,135 @@
+"""One picture from its header to its last written row."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from upscale_cli.engine.tiler import BAND_BYTES
+from upscale_cli.images.formats import PICTURE_SUFFIXES, RAW, Format, default_format
+from upscale_cli.images.picture import Frame, Picture
+from upscale_cli.images.read import read
+from upscale_cli.images.sniff import format_of
+from upscale_cli.images.write import Output
+from upscale_cli.jobs.job import Job, Progress, Report
+from upscale_cli.jobs.lane import SMALL, Lane
+from upscale_cli.jobs.planes import Bands, enlarge, uses_engine
+from upscale_cli.jobs.request import Request
+from upscale_cli.overlap import one_ahead
+
+LOSSY_HINT = "{model} was trained on clean pictures and sharpens compression artefacts; try -m photo"
+
+
+class Tap(Protocol):
+    """Sees a frame's enlarged bands on their way to the encoder, and passes them on."""
+
+    def __call__(self, frame: Frame, bands: Bands, /) -> Bands: ...
+
+
+def result_format(source: Path, request: Request) -> Format | None:
+    found = format_of(source)
+    if found is None and source.suffix.lower() not in PICTURE_SUFFIXES:
+        return None
+    name = (
+        read(source).format if found is None or found == RAW else found.name
+    )  # that refuses it, with the cause
+    return request.format or default_format(name)
+
+
+def open_job(source: Path | bytes, request: Request, lane: Lane) -> "PictureJob":
+    return PictureJob(read(source, request.limits), request, lane)
+
+
+class PictureJob(Job):
+    def __init__(self, picture: Picture, request: Request, lane: Lane) -> None:
+        self.picture, self._request, self._lane = picture, request, lane
+        self._began = time.perf_counter()
+        self.format = request.format or default_format(picture.format)
+        self.routes = [request.sizing.route(size, lane.engine.scales) for size in picture.sizes]
+        self.route = self.routes[0]
+        self.taps: list[Tap] = []
+        targets = [route.target for route in self.routes]
+        self._output = Output(picture, self.format, targets, request.writing, request.limits)
+        self._results: Iterator[tuple[Frame, Bands]] | None = None
+
+    @property
+    def memory(self) -> int:
+        """Roughly the bytes held at the peak."""
+        held = max(
+            width * height * (8 + 8 * (route.native // max(route.passes, default=1)) ** 2)
+            for (width, height), route in zip(self.picture.sizes, self.routes, strict=True)
+        )
+        result = sum(4 * route.target[0] * route.target[1] for route in self.routes)
+        if self.format.name in ("WebP", "AVIF", "GIF"):  # their encoders take a result whole
+            return held + 3 * result
+        return held + min(result, 2 * BAND_BYTES)
+
+    def start_if_small(self) -> bool:
+        width, height = self.picture.size
+        small = len(self.routes) == 1 and width * height * self.route.native**2 <= SMALL
+        return small and bool(self._start())
+
+    def _start(self) -> Iterator[tuple[Frame, Bands]]:
+        """Decode the first frame and queue it for the device, with the model loading meanwhile."""
+        if self._results is None:
+            if uses_engine(self._lane, self.route):
+                engine = self._lane.faithful if self._request.raw_channels else self._lane.engine
+                self._lane.load(engine, self.route.passes[0])
+            results = (
+                (frame, enlarge(frame, route, self._lane, self._request))
+                for frame, route in zip(self._output.frames(), self.routes, strict=True)
+            )
+            first = next(results)
+            self._dtype = first[0].pixels.dtype
+            self._results = chain(iter([first]), results)
+        return self._results
+
+    def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
+        rows, done = sum(route.target[1] for route in self.routes), 0
+
+        def counted(bands: Bands, tell: Progress) -> Bands:
+            nonlocal done
+            for band in bands:
+                tell((done := done + len(band)) / rows)
+                yield band
+
+        def tapped(results: Iterator[tuple[Frame, Bands]]) -> Iterator[tuple[Frame, Bands]]:
+            for frame, bands in results:
+                for tap in self.taps:
+                    bands = tap(frame, bands)
+                yield frame, counted(bands, progress) if progress else bands
+
+        if len(self.routes) == 1:
+            self._output.write(file, tapped(self._start()))
+        else:  # each frame is decoded and begun while the one before is being encoded
+            begun = ((frame, chain(iter([next(bands)]), bands)) for frame, bands in self._start())
+            with closing(one_ahead(begun)) as results:
+                self._output.write(file, tapped(results))
+        return self._report()
+
+    def _report(self) -> Report:
+        lane, route = self._lane, self.route
+        engine = lane.faithful if self._request.raw_channels else lane.engine
+        ran = lane.load(engine, route.passes[0]).result() if uses_engine(lane, route) else None
+        notes = list(self._output.notes)
+        if not route.passes and engine.card.interpolation != "nearest":
+            notes.append("the size asked for is no larger, so the model did not run")
+        mismatched = (
+            ran and self.picture.lossy and engine.card.clean_trained and not self._request.raw_channels
+        )
+        return Report(
+            *self.picture.size,
+            *route.target,
+            frames=len(self.routes),
+            format=self.format.name,
+            model=engine.name,
+            scale=int(route.factor) if route.factor.denominator == 1 else float(route.factor),
+            passes=route.passes if ran else (),
+            device=ran.device if ran else "cpu",
+            precision=ran.precision_for(self._dtype) if ran else None,
+            seconds=round(time.perf_counter() - self._began, 4),
+            notes=tuple(notes),
+            hint=LOSSY_HINT.format(model=engine.name) if mismatched else None,
+        )
