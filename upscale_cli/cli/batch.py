@@ -35,6 +35,7 @@ def command(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace files in the way that this batch did not write.")
     ] = False,
+    videos: Annotated[bool, Option("--videos", help="Take videos too.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and write nothing.")] = False,
     shard: Annotated[
         str, Option(metavar="K/N", help="Do part K of N; K counts from 0 or 1.", rich_help_panel=MACHINES)
@@ -57,6 +58,7 @@ def command(
         raise UsageError("--suffix is part of a file's name, and cannot hold a slash")
     if Path("-") in [*sources, output]:
         raise UsageError("a batch needs named files; for stdin and stdout, use `srup upscale -`")
+    request = request.given(videos=videos)
     tally = _Tally(output, as_json=as_json, quiet=quiet, dry_run=dry_run)
     batch = Batch(Order(request, output, overwrite))
     planned = plan(sources, output, request, suffix, Shard.parse(shard))

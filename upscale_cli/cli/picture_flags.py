@@ -12,6 +12,7 @@ from upscale_cli.cli import flags
 from upscale_cli.errors import UsageError
 from upscale_cli.images.limits import Limits
 from upscale_cli.options import DEFAULT_MODEL, Precision
+from upscale_cli.video.formats import codec_named
 
 if TYPE_CHECKING:
     from upscale_cli.jobs.request import Request
@@ -38,9 +39,17 @@ def _flags(
         bool, _pixels("Channels are data: enlarge each alone, without denoising.", "--raw-channels")
     ] = False,
     format: Annotated[
-        str | None, _file("png, jpg, webp, tif, avif, gif, bmp or tga. Default: the input's.", metavar="EXT")
+        str | None,
+        _file(
+            "png, jpg, webp, tif, avif, gif, bmp, tga; mp4, mkv, mov, webm. Default: the input's.",
+            metavar="EXT",
+        ),
     ] = None,
-    quality: Annotated[int | None, _file("1 to 100, for JPEG, WebP and AVIF.")] = None,
+    quality: Annotated[int | None, _file("1 to 100, for JPEG, WebP, AVIF and video.")] = None,
+    codec: Annotated[
+        str | None,
+        _file("For video: h264, hevc, av1, vp9, prores or ffv1.", parser=codec_named, metavar="NAME"),
+    ] = None,
     strip: Annotated[bool, _file("Drop EXIF, XMP and IPTC, but not the colour profile.", "--strip")] = False,
     dpi: Annotated[float | None, _file("Default: the input's times the scale.")] = None,
     device: flags.Device = "auto",

@@ -4,13 +4,16 @@ import os
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
-from upscale_cli.errors import UsageError
+from upscale_cli.errors import SrupError, UsageError, import_extra
 from upscale_cli.images import formats
 from upscale_cli.images.formats import Format
+from upscale_cli.images.sniff import sniff
 from upscale_cli.jobs.job import Job
 from upscale_cli.jobs.lane import Lane
 from upscale_cli.jobs.request import Request
+from upscale_cli.video.formats import CONTAINERS, HEAD, VIDEO_SUFFIXES, looks_like_video
 
 Source = Path | bytes
 
@@ -26,11 +29,15 @@ class Kind:
     module: str  # within `jobs`
     reads: frozenset[str]  # suffixes
     writes: tuple[Format, ...]
+    passed_over: str = "not a picture"  # why a batch skips one
+    extra: str | None = None  # that which the module needs
 
     def result_format(self, source: Path, request: Request) -> Format | None:
         """For a batch's plan, so it must be quick. None skips the file, and an SrupError fails it."""
+        if self is VIDEO and not request.videos:
+            return None
         own = request if request.format in (None, *self.writes) else request.given(format=None)
-        return import_module(f"upscale_cli.jobs.{self.module}").result_format(source, own)
+        return self._module().result_format(source, own)
 
     def open_job(self, source: Source, request: Request, lane: Lane) -> Job:
         if request.format and request.format not in self.writes:
@@ -38,17 +45,34 @@ class Kind:
             raise UsageError(
                 f"a {self.name} cannot be written as {request.format.name}; choose one of {known}"
             )
-        return import_module(f"upscale_cli.jobs.{self.module}").open_job(source, request, lane)
+        return self._module().open_job(source, request, lane)
+
+    def _module(self) -> ModuleType:
+        name = f"upscale_cli.jobs.{self.module}"
+        return import_extra(name, self.extra, f"a {self.name}") if self.extra else import_module(name)
 
 
 PICTURE = Kind("picture", "pictures", formats.PICTURE_SUFFIXES, formats.WRITTEN)
-KINDS = (PICTURE,)
+VIDEO = Kind("video", "videos", VIDEO_SUFFIXES, CONTAINERS, "a video, which --videos takes", "video")
+CBZ = Format("CBZ", (".cbz",))
+COMIC = Kind("comic", "comics", frozenset({".cbz", ".cbr", ".cb7"}), (CBZ,), "a comic, but not a ZIP archive")
+KINDS = (PICTURE, VIDEO, COMIC)
 
 
 def kind_of(source: Source) -> Kind:
-    """By its name. What no other kind claims may be a picture, by its content."""
-    suffix = source.suffix.lower() if isinstance(source, Path) else ""
-    return next((kind for kind in KINDS if suffix in kind.reads), PICTURE)
+    """By its name, or where no kind claims that, by its first bytes."""
+    if isinstance(source, bytes):
+        head = source[:HEAD]
+        if head.startswith(b"PK\3\4"):
+            return COMIC
+    else:
+        if named := next((kind for kind in KINDS if source.suffix.lower() in kind.reads), None):
+            return named
+        if not (os.path.isfile(source) and os.access(source, os.R_OK)):  # reading would empty a pipe
+            return PICTURE
+        with source.open("rb") as file:
+            head = file.read(HEAD)
+    return VIDEO if looks_like_video(head) and not sniff(head) else PICTURE
 
 
 def format_named(extension: str) -> Format:
@@ -56,7 +80,14 @@ def format_named(extension: str) -> Format:
 
 
 def open_job(source: Source, request: Request, lane: Lane) -> Job:
-    return kind_of(source).open_job(source, request, lane)
+    suffix = source.suffix.lower() if isinstance(source, Path) else ""
+    if isinstance(source, Path) and suffix == ".pdf":
+        raise SrupError(
+            f"{source}: srup does not read PDF: take its pictures out, as `pdfimages -all` does,"
+            " and give `srup batch` their folder"
+        )
+    kind = VIDEO if suffix == ".gif" and request.format in CONTAINERS else kind_of(source)
+    return kind.open_job(source, request, lane)
 
 
 def result_name(source: Path, format: Format, tag: str) -> str:

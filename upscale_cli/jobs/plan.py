@@ -156,7 +156,7 @@ def _wish(source: str, place: str, request: Request, tag: str) -> Task | Outcome
             return _skip(source, "not a regular file")  # reading a pipe could block for ever
         size = os.path.getsize(source)
         if not (format := kind.result_format(path, request)):
-            return _skip(source, f"not a {kind.name}")
+            return _skip(source, kind.passed_over)
     except (SrupError, OSError) as error:
         return Outcome(source, Status.FAILED, why=cause(error, str(path)))
     return Task(source, place.removesuffix(path.name) + result_name(path, format, tag), size)

@@ -15,7 +15,9 @@ from upscale_cli.options import EngineOptions, Treatment, usual_scale
 
 # Every other setting shapes a result. The model counts by its weights and the format by the result's name.
 # The device and the tile are left out so that a batch can go on on another machine.
-NOT_SHAPING = frozenset({"model", "format", "device", "tile", *(limit.name for limit in fields(Limits))})
+NOT_SHAPING = frozenset(
+    {"model", "format", "videos", "device", "tile", *(limit.name for limit in fields(Limits))}
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Request:
     limits: Limits = field(default_factory=Limits)
     raw_channels: bool = False
     format: Format | None = None  # None keeps the input's
+    codec: str | None = None  # a video's; None chooses one that players open
+    videos: bool = False  # whether a batch takes them
 
     def __post_init__(self) -> None:
         if any(math.isnan(limit) or limit <= 0 for limit in vars(self.limits).values()):

@@ -1,0 +1,318 @@
+"""One video: decoding, the network and encoding, each on its own thread and a frame apart."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import astuple, replace
+from fractions import Fraction
+from pathlib import Path
+from time import monotonic, perf_counter
+from typing import BinaryIO
+
+import av
+import numpy as np
+
+from upscale_cli.errors import SrupError, UsageError
+from upscale_cli.images.picture import Colour, Frame
+from upscale_cli.images.pixels.alpha import flatten
+from upscale_cli.images.pixels.bands import gather
+from upscale_cli.jobs.job import Job, Progress, Report
+from upscale_cli.jobs.lane import Lane, Unloadable
+from upscale_cli.jobs.planes import enlarge, uses_engine
+from upscale_cli.jobs.request import Request
+from upscale_cli.jobs.sizes import Route, cheapest_passes
+from upscale_cli.overlap import one_ahead
+from upscale_cli.video import formats
+from upscale_cli.video.clip import Clip, Place
+from upscale_cli.video.colour import Converter
+from upscale_cli.video.encoding import Encoding
+from upscale_cli.video.formats import Container
+from upscale_cli.video.mux import mux
+from upscale_cli.video.shots import Levels, Steady
+from upscale_cli.video.spool import Spool, spooling
+from upscale_cli.video.tracks import Fate, Track, survey
+
+MARK_EVERY = 60.0  # seconds of work; a kill loses no more
+_PLAYERS_PIXELS = 4096 * 2304  # the most that the H.264 decoders of phones and televisions take
+
+Step = tuple[Place, np.ndarray | None, Levels | None]  # the pixels are None where they repeat the last
+
+
+def result_format(source: Path, request: Request) -> Container:
+    with _explained(source):
+        return _container(Clip(source, request.limits), request)
+
+
+def open_job(source: Path | bytes, request: Request, lane: Lane) -> "VideoJob":
+    if not isinstance(source, Path):
+        raise UsageError("a video is read from a file, since srup goes through it twice")
+    with _explained(source):
+        return VideoJob(Clip(source, request.limits), request, lane)
+
+
+@contextmanager
+def _explained(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError, Unloadable):  # PyAV's own are of these kinds too
+        raise
+    except av.FFmpegError as error:
+        raise SrupError(f"{source}: {error.strerror}") from error
+    except SrupError as error:
+        error.args = (f"{source}: {error}",)
+        raise
+
+
+def _container(clip: Clip, request: Request) -> Container:
+    """The one asked for; else the source's own, or MP4, or MKV where those would lose something."""
+    if isinstance(request.format, Container):
+        return request.format
+    own = next((each for each in formats.CONTAINERS if clip.path.suffix.lower() in each.suffixes), None)
+    usual = own or formats.MP4
+    if request.codec and request.codec not in usual.codecs:
+        return formats.MKV
+
+    def lost(container: Container) -> int:
+        return sum(track.fate is Fate.LOST for track in _tracks(clip, container))
+
+    return formats.MKV if not own and (clip.alpha or lost(formats.MKV) < lost(usual)) else usual
+
+
+def _tracks(clip: Clip, container: Container) -> list[Track]:
+    with clip.open() as source:
+        return survey(source, clip.index, container)
+
+
+class VideoJob(Job):
+    format: Container
+
+    def __init__(self, clip: Clip, request: Request, lane: Lane) -> None:
+        self._clip, self._request, self._lane = clip, request, lane
+        self._began = perf_counter()
+        self.format = _container(clip, request)
+        self._tracks = _tracks(clip, self.format)
+        codec = self.format.codec(request.codec, deep=clip.deep, alpha=clip.alpha)
+        layout = ((clip.alpha and codec.with_alpha) or codec.layouts)[clip.deep]
+        if clip.tags.hdr and codec.name == "vp9":
+            raise UsageError("HDR needs 10 bits, and srup writes vp9 in 8; try --codec av1")
+        self._flattens, self._flattened = clip.alpha and not codec.with_alpha, False
+        route, aspect = self._route()
+        self._asked = route.target
+        # Colour at half resolution needs even sides.
+        width, height = (side + side % 2 * layout.startswith(("yuv4", "yuva420")) for side in route.target)
+        if width * height > formats.MOST_PIXELS or max(width, height) > formats.LONGEST_SIDE:
+            raise UsageError(f"{width}×{height} is more than video codecs hold, 8192×4352; try a smaller -s")
+        self.route = replace(route, target=(width, height))
+        # FFmpeg resamples to the exact size as it converts the colours, at next to no cost.
+        native = clip.size[0] * route.native, clip.size[1] * route.native
+        self._through = (
+            replace(route, target=native) if lane.engine.card.interpolation != "nearest" else route
+        )
+        self._encoding = Encoding(
+            codec,
+            request.writing.quality or formats.DEFAULT_QUALITY,
+            (width, height),
+            layout,
+            clip.tags.for_layout(layout, (width, height)),
+            clip.mastering,
+            aspect,
+            clip.tick,
+            clip.rate,
+        )
+
+    def _route(self) -> tuple[Route, Fraction]:
+        """A factor keeps the shape of the pixels. A size is meant as shown, so they come out square."""
+        clip, sizing, scales = self._clip, self._request.sizing, self._lane.engine.scales
+        if clip.aspect == 1 or not sizing.in_pixels:
+            return sizing.route(clip.size, scales), clip.aspect
+        route = sizing.route((max(1, round(clip.size[0] * clip.aspect)), clip.size[1]), scales)
+        factor = max(Fraction(to, of) for to, of in zip(route.target, clip.size, strict=True))
+        return replace(route, passes=cheapest_passes(factor, scales), factor=factor), Fraction(1)
+
+    @property
+    def memory(self) -> int:
+        return 100 * self.route.target[0] * self.route.target[1]  # mostly the frames that an encoder holds
+
+    def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
+        name, progress = getattr(file, "name", None), progress or (lambda _: None)
+        with _explained(self._clip.path):
+            if isinstance(name, str) and os.path.isfile(name):
+                return self._write(file, Path(name).parent, progress)
+            # A pipe will not do: a container is finished by going back to its start.
+            with tempfile.TemporaryDirectory() as folder, open(f"{folder}/result", "wb+") as whole:
+                report = self._write(whole, Path(folder), progress)
+                whole.seek(0)
+                shutil.copyfileobj(whole, file)
+                return report
+
+    def _write(self, file: BinaryIO, folder: Path, progress: Progress) -> Report:
+        encoding = self._encoding
+        path, key = self._spool_at(folder, encoding.start().extradata)
+        with spooling(path, key) as spool:
+            notes = (
+                [f"went on after frame {spool.state['place'][0]} of an earlier run"] if spool.state else []
+            )
+            self._encode(spool, progress)
+            last = Place(*spool.state["place"])
+            credit = f"srup, {self._lane.engine.name} x{float(self.route.factor):g}"
+            frames = spool.packets(encoding.codec.reorders, last.duration)
+            stripped = self._request.writing.strip
+            mux(file, self.format, encoding, frames, self._clip, self._tracks, None if stripped else credit)
+        for other in folder.glob(path.name.rpartition("-")[0] + "-*.video"):
+            notes.append(f"{other} holds a run with other settings; finish it, or delete the file")
+        progress(1)
+        return self._report(last.count, [*notes, *self._notes()])
+
+    def _spool_at(self, folder: Path, header: bytes | None) -> tuple[Path, bytes]:
+        """Named for the source and the request. Its key adds whatever else could change a frame."""
+
+        def short(*facts: object) -> str:
+            return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+        source, engine = self._clip.path, self._lane.engine
+        asked = self._request.digest(engine.scales, container=self.format.name, model=engine.name)
+        status = source.stat()
+        key = short(
+            asked, status.st_size, status.st_mtime_ns, engine.card.fingerprint(), header, self._encoding
+        )
+        return (
+            folder / f".srup-{short(source.resolve())}-{asked[:16]}.video",
+            f"srup video 1 {key}\n".encode(),
+        )
+
+    def _encode(self, spool: Spool, progress: Progress) -> None:
+        clip, encoding, converter = self._clip, self._encoding, Converter()
+        after, levels = (Place(*spool.state["place"]), spool.state["levels"]) if spool.state else (None, None)
+        place, marked = None, monotonic()
+        encoder: av.VideoCodecContext | None = None
+
+        def mark() -> None:
+            nonlocal encoder, marked
+            if encoder and place:
+                spool.add(encoder.encode(None))
+                spool.mark({"place": astuple(place), "levels": levels})
+            encoder, marked = None, monotonic()
+
+        with (
+            closing(one_ahead(self._decoded(after, levels))) as decoded,
+            closing(one_ahead(self._enlarged(decoded))) as enlarged,
+        ):
+            for place, pixels, levels in enlarged:  # noqa: B007
+                if pixels is not None:
+                    frame = converter.to_frame(
+                        self._padded(pixels), encoding.size, encoding.layout, encoding.tags
+                    )
+                frame.pts, frame.time_base = place.time, clip.tick
+                encoder = encoder or encoding.start()
+                spool.add(encoder.encode(frame))
+                if monotonic() - marked > MARK_EVERY:
+                    mark()
+                progress(min(place.count / (clip.expected or place.count + 1000), 0.999))
+        mark()
+
+    def _decoded(self, after: Place | None, levels: Levels | None) -> Iterator[Step]:
+        steady, before = None, None
+        treatment = self._request.treatment
+        if self._runs and self._lane.engine.card.levels and None in (treatment.denoise, treatment.sharpen):
+            steady = Steady(self._estimate, levels)
+        for place, pixels in self._clip.frames(after):
+            if before is not None and np.array_equal(pixels, before):
+                yield place, None, levels
+                continue
+            before = pixels
+            if self._flattens:
+                self._flattened |= bool(pixels[..., 3].min() < np.iinfo(pixels.dtype).max)
+                pixels = flatten(pixels, 1)
+            levels = steady(pixels) if steady else None
+            yield place, pixels, levels
+
+    def _estimate(self, pixels: np.ndarray) -> Levels:
+        levels = self._lane.load(self._lane.engine, self.route.passes[0]).result().estimate(pixels[..., :3])
+        assert levels
+        return levels
+
+    def _enlarged(self, steps: Iterator[Step]) -> Iterator[Step]:
+        for place, pixels, levels in steps:
+            if pixels is not None:
+                request, asked = self._request, self._request.treatment
+                if levels:
+                    denoise, sharpen = (
+                        a if a is not None else b
+                        for a, b in zip((asked.denoise, asked.sharpen), levels, strict=True)
+                    )
+                    request = request.given(denoise=denoise, sharpen=sharpen)
+                bands = enlarge(Frame(pixels, Colour.RGB), self._through, self._lane, request)
+                pixels = gather(bands, self._through.target[1])
+            yield place, pixels, levels
+
+    def _padded(self, pixels: np.ndarray) -> np.ndarray:
+        """Repeating the last row or column makes a side even without blurring the rest."""
+        if self._through.target == self._asked != self.route.target:
+            across, down = (to - of for to, of in zip(self.route.target, self._asked, strict=True))
+            pixels = np.pad(pixels, ((0, down), (0, across), (0, 0)), mode="edge")
+        return np.ascontiguousarray(pixels)
+
+    @property
+    def _runs(self) -> bool:
+        return uses_engine(self._lane, self.route)
+
+    def _notes(self) -> Iterator[str]:
+        clip, encoding = self._clip, self._encoding
+        codec, (width, height) = encoding.codec, encoding.size
+        yield from (track.note for track in self._tracks if track.note)
+        for applies, text in (
+            (
+                self._asked != encoding.size,
+                f"{codec.name} needs even sides, so the result is {width}×{height}",
+            ),
+            (clip.interlaced, "was interlaced; each frame's two fields became one whole frame"),
+            (clip.resized, "its frames change size, and all were brought to the first one's"),
+            (
+                clip.damaged,
+                f"{clip.damaged} of its frames are damaged, and came out as a player would show them",
+            ),
+            (
+                self._flattened,
+                f"{codec.name} has no transparency, so it was flattened on white; MOV, MKV and WebM keep it",
+            ),
+            (
+                clip.deep and codec.name == "vp9",
+                "vp9 was written in 8 bits; the other codecs keep 10",
+            ),
+            (
+                encoding.loses_mastering,
+                f"{codec.name} keeps HDR's tags, but not the mastering display's; hevc and av1 do",
+            ),
+            (clip.dynamic_hdr, f"{clip.dynamic_hdr} was left out, and the HDR beneath it kept"),
+            (
+                "spherical" in clip.side_data or "stereo_3d" in clip.side_data,
+                "its mark as 360° or 3D video was left out",
+            ),
+            (self._request.writing.quality and not codec.crf, f"{codec.name} takes no --quality"),
+        ):
+            if applies:
+                yield text
+
+    def _report(self, frames: int, notes: list[str]) -> Report:
+        lane, route = self._lane, self.route
+        ran = lane.load(lane.engine, route.passes[0]).result() if self._runs else None
+        large = self._encoding.codec.name == "h264" and route.target[0] * route.target[1] > _PLAYERS_PIXELS
+        return Report(
+            *self._clip.size,
+            *route.target,
+            frames=frames,
+            format=self.format.name,
+            model=lane.engine.name,
+            scale=int(route.factor) if route.factor.denominator == 1 else float(route.factor),
+            passes=route.passes if ran else (),
+            device=ran.device if ran else "cpu",
+            precision=ran.precision_for(np.dtype(np.uint16 if self._clip.deep else np.uint8))
+            if ran
+            else None,
+            seconds=round(perf_counter() - self._began, 4),
+            notes=tuple(notes),
+            hint="many players stop at 4K in H.264; try a smaller -s, or --codec hevc" if large else None,
+        )

@@ -1,0 +1,1 @@
+"""Others' models by name: which there are, and getting each from its makers once."""
