@@ -120,13 +120,9 @@ def test_camera_raw_is_refused_by_name(name, content, tmp_path):
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    ("pixels", "cause"),
-    [(np.full((5, 5, 1), np.nan, np.float32), "NaN"), (np.ones((5, 5, 1), np.int16), "signed")],
-)
-def test_samples_that_are_no_picture(pixels, cause):
-    with pytest.raises(SrupError, match=cause):
-        first_frame(tiff(pixels))
+def test_signed_samples_are_refused():
+    with pytest.raises(SrupError, match="signed"):
+        first_frame(tiff(np.ones((5, 5, 1), np.int16)))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pictures import noise
 from PIL import Image
 
-from upscale_cli.images.pixels.alpha import spread_colour
+from upscale_cli.images.pixels.alpha import spread
 from upscale_cli.images.pixels.bands import regroup
 from upscale_cli.images.pixels.resample import resample
 
@@ -68,7 +68,7 @@ def test_spreading_keeps_visible_colour_and_forgets_the_rest(height, width, dtyp
     visible = noise(height, width, 1, seed=1) < 256 * share**4
     colour = noise(height, width, 3, dtype)
     first, second = (
-        spread_colour(np.dstack([np.where(visible, colour, hidden), visible]).astype(dtype), wrap=wrap)
+        spread(np.where(visible, colour, hidden).astype(dtype), visible[..., 0] > 0, wrap=wrap)
         for hidden in (0, noise(height, width, 3, dtype, seed=2))
     )
     assert_array_equal(first, second)
@@ -78,8 +78,12 @@ def test_spreading_keeps_visible_colour_and_forgets_the_rest(height, width, dtyp
 def test_colour_spreads_from_the_nearest_edge_and_around_when_wrapping():
     pixels = np.zeros((1, 40, 2), np.uint8)
     pixels[0, 0], pixels[0, 33] = (200, 255), (10, 255)
-    assert spread_colour(pixels)[0, [1, 32, 39], 0].tolist() == [200, 10, 10]
-    assert spread_colour(pixels, wrap=True)[0, [1, 32, 39], 0].tolist() == [200, 10, 200]
+    assert spread(pixels[..., :-1], pixels[..., -1] > 0)[0, [1, 32, 39], 0].tolist() == [200, 10, 10]
+    assert spread(pixels[..., :-1], pixels[..., -1] > 0, wrap=True)[0, [1, 32, 39], 0].tolist() == [
+        200,
+        10,
+        200,
+    ]
 
 
 @given(sides, st.integers(1, 20), st.integers(1, 20))

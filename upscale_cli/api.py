@@ -15,7 +15,7 @@ from upscale_cli.images.pixels.bands import gather
 from upscale_cli.jobs.job import Report
 from upscale_cli.jobs.kinds import prepare
 from upscale_cli.jobs.lane import Lane
-from upscale_cli.jobs.planes import enlarge
+from upscale_cli.jobs.planes import Enlarger
 from upscale_cli.jobs.request import Request
 from upscale_cli.options import DEFAULT_MODEL, EngineOptions, Precision
 
@@ -112,10 +112,11 @@ class Upscaler:
         if pixels.dtype not in (np.uint8, np.uint16, np.float32):
             raise UsageError(f"an array must be uint8, uint16 or float32, not {array.dtype}")
         frame = Frame(pixels, colour or (Colour.GREY if pixels.shape[2] < 3 else Colour.RGB))
-        route = request.sizing.route(frame.size, self._lane.engine.scales)
+        enlarger = Enlarger(self._lane, request)
+        route = enlarger.route(frame.size)
         request.limits.check_input([frame.size])
         request.limits.check_output([route.target])
-        result = gather(enlarge(frame, route, self._lane, request), route.target[1])
+        result = gather(enlarger(frame, route), route.target[1])
         result = result.copy() if np.may_share_memory(result, array) else result
         return result[..., 0] if array.ndim == 2 else result
 

@@ -26,10 +26,13 @@ LABELS = {
 
 def fit(frame: Frame, format: Format, note: Note) -> Frame:
     if frame.pixels.dtype.kind == "f" and "float32" not in format.holds:
-        clipped = ", clipping values outside 0–1" if frame.pixels.min() < 0 or frame.pixels.max() > 1 else ""
+        clipped = ", clipping values outside 0–1" if ((frame.pixels < 0) | (frame.pixels > 1)).any() else ""
         note(f"{format.name} holds no floats; they are rounded{clipped}. TIFF would keep them")
         frame = replace(
-            frame, pixels=to_depth(frame.pixels, UINT16 if "uint16" in format.holds else UINT8), bits=None
+            frame,
+            pixels=to_depth(frame.pixels, UINT16 if "uint16" in format.holds else UINT8),
+            bits=None,
+            no_data=None,
         )
     frame = _fit_colour(frame, format, note)
     if frame.alpha and "alpha" not in format.holds:
@@ -38,7 +41,7 @@ def fit(frame: Frame, format: Format, note: Note) -> Frame:
         frame = replace(frame, pixels=flatten(frame.pixels, paper=frame.colour is not Colour.CMYK))
     if frame.pixels.dtype == UINT16 and "uint16" not in format.holds:
         note(f"{format.name} holds 8 bits; {frame.bits or 16} are rounded to them")
-        frame = replace(frame, pixels=to_depth(frame.pixels, UINT8), bits=None)
+        frame = replace(frame, pixels=to_depth(frame.pixels, UINT8), bits=None, no_data=None)
     if format == GIF and frame.alpha and (frame.pixels[..., -1] % 255).any():
         note("GIF holds no partial transparency; each pixel becomes opaque or clear")
     lost = [

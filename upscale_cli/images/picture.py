@@ -53,6 +53,7 @@ class Frame:
     metadata: Metadata = Metadata()
     duration: float = 0  # milliseconds
     bits: int | None = None  # where the file held fewer than `pixels` does: 10, 12, or 16 for half floats
+    no_data: float | None = None  # the value that the file declares to be no measurement
 
     @property
     def alpha(self) -> bool:
@@ -125,7 +126,7 @@ def to_depth(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if pixels.dtype == dtype:
         return pixels
     if pixels.dtype.kind == "f":
-        pixels = pixels.clip(0, 1)
+        pixels = np.nan_to_num(pixels.clip(0, 1), copy=False)
     return round_to(pixels * np.float32(full_scale(dtype) / full_scale(pixels.dtype)), dtype)
 
 

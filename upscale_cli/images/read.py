@@ -101,6 +101,4 @@ def _upright(frame: Frame, size: Size) -> Frame:
         frame = replace(frame, pixels=whole.copy().view(pixels.dtype), metadata=turned(frame.metadata))
     if frame.size != size:
         raise Unreadable("it is damaged: its pixels are not the size that its header states")
-    if pixels.dtype.kind == "f" and not np.isfinite([pixels.min(), pixels.max()]).all():
-        raise Unreadable("it holds NaN or infinite values, which cannot be enlarged")
     return frame if frame.pixels.flags.c_contiguous else replace(frame, pixels=frame.pixels.copy())

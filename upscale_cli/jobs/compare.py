@@ -9,8 +9,8 @@ from upscale_cli.images.formats import Format
 from upscale_cli.images.limits import Size
 from upscale_cli.images.picture import Colour, Frame, Metadata, Picture
 from upscale_cli.images.pixels.alpha import visible
+from upscale_cli.images.pixels.bands import Bands
 from upscale_cli.images.write import Output
-from upscale_cli.jobs.planes import Bands
 
 CROP = 384  # a crop's side in the result's pixels
 CROPS = 3

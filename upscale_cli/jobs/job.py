@@ -30,6 +30,8 @@ class Report:
     seconds: float
     notes: tuple[str, ...]  # what could not be kept
     hint: str | None  # set where another model would do better
+    denoise: float | None = None  # the levels used, by a model that takes them
+    sharpen: float | None = None
 
 
 class Job(ABC):

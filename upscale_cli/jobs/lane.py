@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
@@ -23,6 +24,7 @@ from upscale_cli.images.pixels.bands import gather
 from upscale_cli.options import EngineOptions, Treatment
 
 SMALL = 512 * 512  # pixels of a result; up to here, pictures gain by sharing a call
+CLEAN: dict[str, Any] = {"denoise": 0.0, "sharpen": 0.3}  # the levels of a clean picture
 
 
 class Unloadable(SrupError):
@@ -36,6 +38,11 @@ class Passes:
     engine: Engine
     scales: tuple[int, ...]
     treatment: Treatment
+
+    def each(self) -> Iterator[tuple[int, Treatment]]:
+        """The first pass cleans the picture, so the others are told that it is clean."""
+        later = replace(self.treatment, **CLEAN) if self.engine.card.levels else self.treatment
+        return ((scale, later if index else self.treatment) for index, scale in enumerate(self.scales))
 
 
 class Lane:
@@ -65,6 +72,12 @@ class Lane:
                 self._loading[engine, scale] = self._thread.submit(_load, engine, scale)
             return self._loading[engine, scale]
 
+    def estimate(self, pixels: np.ndarray, engine: Engine, scale: int) -> tuple[float, float]:
+        """The noise and the softness of a picture, for a model that takes levels."""
+        levels = self._thread.submit(lambda: _load(engine, scale).estimate(pixels)).result()
+        assert levels
+        return levels
+
     def bands(self, pixels: np.ndarray, passes: Passes) -> Iterator[np.ndarray]:
         """The enlarged rows of an (H, W, 1 or 3) picture.
 
@@ -79,12 +92,15 @@ class Lane:
         return self._gathered(result)
 
     def _streamed(self, pixels: np.ndarray, passes: Passes) -> Iterator[np.ndarray]:
-        for scale in passes.scales[:-1]:
-            pixels = gather(self._ahead(pixels, passes, scale), len(pixels) * scale)
-        yield from self._ahead(pixels, passes, passes.scales[-1])
+        *earlier, last = passes.each()
+        for scale, treatment in earlier:
+            pixels = gather(self._ahead(pixels, passes.engine, scale, treatment), len(pixels) * scale)
+        yield from self._ahead(pixels, passes.engine, *last)
 
-    def _ahead(self, pixels: np.ndarray, passes: Passes, scale: int) -> Iterator[np.ndarray]:
-        bands = self.load(passes.engine, scale).result().bands(pixels, passes.treatment)
+    def _ahead(
+        self, pixels: np.ndarray, engine: Engine, scale: int, treatment: Treatment
+    ) -> Iterator[np.ndarray]:
+        bands = self.load(engine, scale).result().bands(pixels, treatment)
 
         def ask() -> Future[np.ndarray | None]:
             return self._thread.submit(lambda: next(bands, None))
@@ -111,8 +127,8 @@ class Lane:
     def _run_together(self, passes: Passes, group: list[tuple[np.ndarray, Future[np.ndarray]]]) -> None:
         try:
             stack = np.stack([pixels for pixels, _ in group])
-            for scale in passes.scales:
-                stack = _load(passes.engine, scale).upscale_many(stack, passes.treatment)
+            for scale, treatment in passes.each():
+                stack = _load(passes.engine, scale).upscale_many(stack, treatment)
         except Exception as error:
             if len(group) == 1:
                 group[0][1].set_exception(error)

@@ -1,5 +1,6 @@
 """One picture from its header to its last written row."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,13 +11,15 @@ from typing import BinaryIO, Protocol
 from upscale_cli.engine.tiler import BAND_BYTES
 from upscale_cli.images.formats import PICTURE_SUFFIXES, RAW, Format, default_format
 from upscale_cli.images.picture import Frame, Picture
+from upscale_cli.images.pixels.bands import Bands
 from upscale_cli.images.read import read
 from upscale_cli.images.sniff import format_of
 from upscale_cli.images.write import Output
 from upscale_cli.jobs.job import Job, Progress, Report
 from upscale_cli.jobs.lane import SMALL, Lane
-from upscale_cli.jobs.planes import Bands, enlarge, uses_engine
+from upscale_cli.jobs.planes import Enlarger
 from upscale_cli.jobs.request import Request
+from upscale_cli.jobs.sizes import Route
 from upscale_cli.overlap import one_ahead
 
 LOSSY_HINT = "{model} was trained on clean pictures and sharpens compression artefacts; try -m photo"
@@ -47,11 +50,14 @@ class PictureJob(Job):
         self.picture, self._request, self._lane = picture, request, lane
         self._began = time.perf_counter()
         self.format = request.format or default_format(picture.format)
-        self.routes = [request.sizing.route(size, lane.engine.scales) for size in picture.sizes]
+        several = (lambda: self._output.frames()) if len(picture.sizes) > 1 else None
+        self._enlarger = Enlarger(lane, request, several)
+        self.routes = [self._enlarger.route(size) for size in picture.sizes]
         self.route = self.routes[0]
+        self._levels: tuple[float | None, float | None] = None, None
         self.taps: list[Tap] = []
         targets = [route.target for route in self.routes]
-        self._output = Output(picture, self.format, targets, request.writing, request.limits)
+        self._output: Output = Output(picture, self.format, targets, request.writing, request.limits)
         self._results: Iterator[tuple[Frame, Bands]] | None = None
 
     @property
@@ -74,17 +80,21 @@ class PictureJob(Job):
     def _start(self) -> Iterator[tuple[Frame, Bands]]:
         """Decode the first frame and queue it for the device, with the model loading meanwhile."""
         if self._results is None:
-            if uses_engine(self._lane, self.route):
-                engine = self._lane.faithful if self._request.raw_channels else self._lane.engine
-                self._lane.load(engine, self.route.passes[0])
-            results = (
-                (frame, enlarge(frame, route, self._lane, self._request))
-                for frame, route in zip(self._output.frames(), self.routes, strict=True)
-            )
+            if self._enlarger.runs_model(self.route):
+                self._lane.load(self._enlarger.engine, self.route.passes[0])
+            results = map(self._enlarge, self._output.frames(), self.routes)
             first = next(results)
             self._dtype = first[0].pixels.dtype
             self._results = chain(iter([first]), results)
         return self._results
+
+    def _enlarge(self, frame: Frame, route: Route) -> tuple[Frame, Bands]:
+        if not self.picture.animated:
+            self._enlarger.forget_levels()
+        bands = self._enlarger(frame, route)
+        if self._levels == (None, None):
+            self._levels = self._enlarger.treatment.denoise, self._enlarger.treatment.sharpen
+        return frame, bands
 
     def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
         rows, done = sum(route.target[1] for route in self.routes), 0
@@ -110,10 +120,9 @@ class PictureJob(Job):
         return self._report()
 
     def _report(self) -> Report:
-        lane, route = self._lane, self.route
-        engine = lane.faithful if self._request.raw_channels else lane.engine
-        ran = lane.load(engine, route.passes[0]).result() if uses_engine(lane, route) else None
-        notes = list(self._output.notes)
+        engine, route = self._enlarger.engine, self.route
+        ran = self._lane.load(engine, route.passes[0]).result() if self._enlarger.runs_model(route) else None
+        notes = [*self._output.notes, *self._enlarger.notes]
         if not route.passes and engine.card.interpolation != "nearest":
             notes.append("the size asked for is no larger, so the model did not run")
         mismatched = (
@@ -128,8 +137,10 @@ class PictureJob(Job):
             scale=int(route.factor) if route.factor.denominator == 1 else float(route.factor),
             passes=route.passes if ran else (),
             device=ran.device if ran else "cpu",
-            precision=ran.precision_for(self._dtype) if ran else None,
+            precision=ran.precision_for(self._dtype, math.prod(self.picture.size)) if ran else None,
             seconds=round(time.perf_counter() - self._began, 4),
             notes=tuple(notes),
             hint=LOSSY_HINT.format(model=engine.name) if mismatched else None,
+            denoise=self._levels[0] if ran else None,
+            sharpen=self._levels[1] if ran else None,
         )

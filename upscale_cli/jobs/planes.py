@@ -1,70 +1,194 @@
-"""One frame's channels through networks that know only RGB and grey, and together again."""
+"""A frame's channels through networks that know only RGB and grey from 0 to 1, and together again."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
+from upscale_cli.errors import UsageError
+from upscale_cli.images.limits import Size
 from upscale_cli.images.picture import Colour, Frame, full_scale
-from upscale_cli.images.pixels.alpha import spread_colour
-from upscale_cli.images.pixels.bands import regroup, slices
+from upscale_cli.images.pixels import alpha, bounds, gaps
+from upscale_cli.images.pixels.bands import Bands, regroup, slices
+from upscale_cli.images.pixels.depth import SAMPLE, Window, sample_of, through_window
 from upscale_cli.images.pixels.resample import nearest, resample
 from upscale_cli.jobs.lane import Lane, Passes
 from upscale_cli.jobs.request import Request
-from upscale_cli.jobs.sizes import Route
+from upscale_cli.jobs.sizes import Route, cheapest_passes
+from upscale_cli.options import Treatment
 
 STRIP = 1 << 18  # pixels handled at a time, so that they stay in cache
+HIDDEN_DETAIL = (
+    "the colour under its transparent pixels has detail, and was replaced; --raw-channels keeps it"
+)
 
-Bands = Iterator[np.ndarray]
 
+class Enlarger:
+    """One file's frames. They share a window and levels, so that nothing flickers.
 
-def uses_engine(lane: Lane, route: Route) -> bool:
-    return bool(route.passes) and lane.engine.card.interpolation != "nearest"
+    `frames` decodes all of them. It is called only if the window of a deep picture needs it.
+    """
+
+    def __init__(
+        self, lane: Lane, request: Request, frames: Callable[[], Iterable[Frame]] | None = None
+    ) -> None:
+        self._lane, self._request, self._frames, self._wrap = lane, request, frames, request.treatment.wrap
+        self.engine = lane.faithful if request.raw_channels else lane.engine
+        self.treatment = request.treatment  # with the levels in it, once they have been estimated
+        self.notes: dict[str, None] = {}
+        self._windows: dict[tuple, Window] = {}
+        self._adjusted = (self.treatment.denoise, self.treatment.sharpen) != (None, None)
+        if self._adjusted and request.raw_channels:
+            raise UsageError("raw channels are neither denoised nor sharpened")
+        if self._adjusted and not self.engine.card.levels:
+            raise UsageError(
+                f"{self.engine.name} has no control of denoising or sharpening; photo and faithful do"
+            )
+
+    def route(self, size: Size) -> Route:
+        """A model that cleans also runs at scale 1, and at any size if it is told how much to."""
+        cleans = self.engine.card.denoises and (self._adjusted or self._request.sizing.scale == 1)
+        route = self._request.sizing.route(size, self._lane.engine.scales, cleans=cleans)
+        if self.engine is self._lane.engine:
+            return route
+        return replace(route, passes=cheapest_passes(route.factor, self.engine.scales))
+
+    def runs_model(self, route: Route) -> bool:
+        return bool(route.passes) and self.engine.card.interpolation != "nearest"
+
+    def forget_levels(self) -> None:
+        """For a frame that is another picture."""
+        self.treatment = self._request.treatment
+
+    def __call__(self, frame: Frame, route: Route) -> Bands:
+        """The frame's bands at the route's target size, with the same channels and type."""
+        if self.engine.card.interpolation == "nearest":
+            return nearest(frame.pixels, route.target)
+        holes = gaps.gaps_of(frame)
+        whole = (
+            frame if holes is None else replace(frame, pixels=gaps.filled(frame.pixels, holes, self._wrap))
+        )
+        bands = self._through_networks(whole, frame, route) if route.passes else iter([whole.pixels])
+        reached = frame.size[0] * route.native, frame.size[1] * route.native
+        weighted = frame.alpha and not self._request.raw_channels
+        bands = resample(bands, reached, route.target, alpha=weighted, wrap=self._wrap)
+        if reached != route.target and frame.pixels.dtype.kind == "f" and whole.pixels.min() >= 0:
+            bands = (np.maximum(band, 0) for band in bands)  # ringing is no light
+        if frame.alpha and route.passes and route.target == frame.size:
+            bands = _with_alpha(bands, whole.pixels[..., -1])
+        return bands if holes is None and frame.no_data is None else gaps.reopened(bands, frame, route.target)
+
+    def _through_networks(self, frame: Frame, original: Frame, route: Route) -> Bands:
+        pixels, scale, wrap = frame.pixels, route.native, self._wrap
+        rows = scale * max(1, STRIP // (frame.size[0] * scale**2))
+        count = frame.colour.value
+
+        def picture(plane: np.ndarray) -> Bands:
+            if _is_grey(plane):
+                return self._as_picture(plane[..., :1], route)
+            return bounds.keep_neutral(self._as_picture(plane, route), plane, scale, wrap)
+
+        def data(plane: np.ndarray) -> Bands:
+            return self._as_data(plane, route)
+
+        def ink(plane: np.ndarray) -> Bands:
+            # Inverted, inks look like the light that the networks were trained on.
+            full = plane.dtype.type(full_scale(plane.dtype))
+            return (full - band for band in picture(full - plane))
+
+        def part(source: np.ndarray, first: int, last: int, enlarge: Callable[[np.ndarray], Bands]) -> Bands:
+            plane = source[..., first:last]
+            if _is_constant(plane):
+                return _constant(plane, scale, rows)
+            if plane.dtype == np.uint8:
+                return enlarge(plane)
+            return through_window(enlarge, plane, self._window(original, first, last), scale, wrap)
+
+        # A part is a stream and the number of channels that it fills.
+        if self._request.raw_channels:
+            parts = [
+                (bounds.keep_flats(part(pixels, c, c + 1, data), pixels[..., c : c + 1], scale, wrap), 1)
+                for c in range(count)
+            ]
+        else:
+            colour = self._visible(pixels) if frame.alpha else pixels
+            if frame.colour is Colour.CMYK:
+                parts = [(part(colour, 0, 3, ink), 3), (part(colour, 3, 4, ink), 1)]
+            else:
+                parts = [(part(colour, 0, count, picture), count)]
+        if frame.alpha:
+            plane = pixels[..., count:]
+            if _is_constant(plane):
+                mask = _constant(plane, scale, rows)
+            elif route.target == frame.size or ((plane == plane.min()) | (plane == plane.max())).all():
+                # An outline that was never smoothed tells a network nothing, and it would sharpen the steps.
+                mask = bounds.keep_outline(map(np.copy, _constant(plane, scale, rows)), plane, scale, wrap, 0)
+            else:
+                mask = bounds.keep_outline(part(pixels, count, count + 1, data), plane, scale, wrap)
+            parts.append((mask, 1))
+        return _interleave(parts, rows)
+
+    def _visible(self, pixels: np.ndarray) -> np.ndarray:
+        """The colour, with nothing left of what alpha hides: that would leak into enlarged edges."""
+        colour, shown = pixels[..., :-1], pixels[..., -1] > 0
+        if shown.all() or not shown.any():  # where all is hidden, there is no edge
+            return np.ascontiguousarray(colour)
+        if HIDDEN_DETAIL not in self.notes and alpha.hides_detail(colour, shown):
+            self.notes[HIDDEN_DETAIL] = None
+        return alpha.spread(colour, shown, wrap=self._wrap)
+
+    def _as_picture(self, plane: np.ndarray, route: Route) -> Bands:
+        held = self.treatment
+        if self.engine.card.levels and None in (held.denoise, held.sharpen):
+            noise, softness = self._lane.estimate(plane, self.engine, route.passes[0])
+            self.treatment = replace(
+                held,
+                denoise=noise if held.denoise is None else held.denoise,
+                sharpen=softness if held.sharpen is None else held.sharpen,
+            )
+        return self._lane.bands(plane, Passes(self.engine, route.passes, self.treatment))
+
+    def _as_data(self, plane: np.ndarray, route: Route) -> Bands:
+        """Through the model for data, which may have other scales than the picture's."""
+        engine, scale, (height, width, _) = self._lane.faithful, route.native, plane.shape
+        passes = route.passes if engine is self.engine else cheapest_passes(Fraction(scale), engine.scales)
+        treatment = Treatment(self._wrap, self.treatment.tta)
+        bands = self._lane.bands(plane, Passes(engine, passes, treatment)) if passes else iter([plane.copy()])
+        reached = math.prod(passes)
+        return resample(
+            bands, (width * reached, height * reached), (width * scale, height * scale), wrap=self._wrap
+        )
+
+    def _window(self, frame: Frame, first: int, last: int) -> Window:
+        def kind(each: Frame) -> tuple:
+            return each.pixels.dtype, each.pixels.shape[2], each.colour, first, last
+
+        def sample(each: Frame, count: int) -> np.ndarray:
+            holes = gaps.gaps_of(each)
+            known = None if holes is None else ~holes[..., first:last].max(axis=2)
+            shown = each.pixels[..., -1] > 0
+            if each.alpha and last <= each.colour.value and not self._request.raw_channels and shown.any():
+                known = shown if known is None else known & shown
+            return sample_of(each.pixels[..., first:last], known, count)
+
+        if kind(frame) not in self._windows:
+            frames, count = (self._frames(), SAMPLE // 16) if self._frames else ([frame], SAMPLE)
+            self._windows[kind(frame)] = Window.of(sample(f, count) for f in frames if kind(f) == kind(frame))
+        return self._windows[kind(frame)]
 
 
 def enlarge(frame: Frame, route: Route, lane: Lane, request: Request) -> Bands:
-    """The frame's bands at the route's target size, with the same channels and type."""
-    if lane.engine.card.interpolation == "nearest":
-        return nearest(frame.pixels, route.target)
-    bands = _through_networks(frame, route, lane, request) if route.passes else iter([frame.pixels])
-    reached = frame.size[0] * route.native, frame.size[1] * route.native
-    weighted = frame.alpha and not request.raw_channels
-    return resample(bands, reached, route.target, alpha=weighted, wrap=request.treatment.wrap)
+    """A frame on its own."""
+    return Enlarger(lane, request)(frame, route)
 
 
-def _through_networks(frame: Frame, route: Route, lane: Lane, request: Request) -> Bands:
-    pixels, scale = frame.pixels, route.native
-    rows = scale * max(1, STRIP // (frame.size[0] * scale**2))
-    as_picture = Passes(lane.engine, route.passes, request.treatment)
-    as_data = Passes(lane.faithful, route.passes, request.treatment)
-
-    def picture(plane: np.ndarray) -> Bands:
-        if _is_constant(plane):
-            return _constant(plane, scale, rows)
-        return lane.bands(plane[..., :1] if _is_grey(plane) else plane, as_picture)
-
-    def ink(plane: np.ndarray) -> Bands:
-        # Inverted, inks look like the light that the networks were trained on.
-        full = plane.dtype.type(full_scale(plane.dtype))
-        return (full - band for band in picture(full - plane))
-
-    def data(channel: int) -> Bands:
-        plane = pixels[..., channel : channel + 1]
-        if _is_constant(plane):
-            return _constant(plane, scale, rows)
-        return _keep_flats(regroup(lane.bands(plane, as_data), rows), plane, scale, request.treatment.wrap)
-
-    # A part is a stream and the number of channels that it fills.
-    if request.raw_channels:
-        parts = [(data(channel), 1) for channel in range(pixels.shape[2])]
-    else:
-        colour = spread_colour(pixels, wrap=request.treatment.wrap) if frame.alpha else pixels
-        if frame.colour is Colour.CMYK:
-            parts = [(ink(colour[..., :3]), 3), (ink(colour[..., 3:]), 1)]
-        else:
-            parts = [(picture(colour), colour.shape[2])]
-        if frame.alpha:
-            parts.append((data(pixels.shape[2] - 1), 1))
-    return _interleave(parts, rows)
+def _with_alpha(bands: Bands, plane: np.ndarray) -> Bands:
+    top = 0
+    for band in bands:
+        band[..., -1] = plane[top : (top := top + len(band))]
+        yield band
 
 
 def _is_constant(plane: np.ndarray) -> bool:
@@ -84,28 +208,6 @@ def _constant(plane: np.ndarray, scale: int, rows: int) -> Bands:
     strip = np.tile(plane[0, 0], (min(rows, height), plane.shape[1] * scale, 1))
     for top in range(0, height, rows):
         yield strip[: height - top]
-
-
-def _keep_flats(bands: Bands, plane: np.ndarray, scale: int, wrap: bool) -> Bands:
-    """Give each pixel that equals its eight neighbours its exact value back.
-
-    A network only comes close, and alpha of 254 or 1 is a hole in the opaque or a haze on the transparent.
-    Bands must be whole input rows high.
-    """
-    padded = np.pad(plane[..., 0], 1, mode="wrap" if wrap else "edge")
-    least, most = min(0, plane.min()), max(1, plane.max())
-    top = 0
-    for band in bands:
-        rows = len(band) // scale
-        near = padded[top : top + rows + 2]
-        top += rows
-        level = (near[:, :-2] == near[:, 1:-1]) & (near[:, 1:-1] == near[:, 2:])
-        centre = near[1:-1, 1:-1]
-        flat = level[:-2] & level[1:-1] & level[2:] & (near[:-2, 1:-1] == centre) & (near[2:, 1:-1] == centre)
-        flat, exact = (each.repeat(scale, axis=1)[:, None] for each in (flat, centre))
-        kept = np.where(flat, exact, band.reshape(rows, scale, -1)).reshape(band.shape)
-        # Floats leave the engine unclipped, but ringing must not take a mask past its own range.
-        yield kept.clip(least, most) if kept.dtype.kind == "f" else kept
 
 
 def _interleave(parts: list[tuple[Bands, int]], rows: int) -> Bands:

@@ -48,11 +48,15 @@ class Sizing:
         """Whether the factor differs from picture to picture."""
         return bool(self.width or self.height)
 
-    def route(self, size: Size, scales: tuple[int, ...]) -> Route:
-        """The way for a picture of this size, under a model with these native scales."""
+    def route(self, size: Size, scales: tuple[int, ...], *, cleans: bool = False) -> Route:
+        """The way for a picture of this size, under a model with these native scales.
+
+        One that `cleans` runs even where nothing grows.
+        """
         factor = self._factor(size, scales)
         width, height = (max(1, math.floor(side * factor + Fraction(1, 2))) for side in size)
-        return Route(cheapest_passes(factor, scales), (width, height), factor)
+        passes = cheapest_passes(factor, scales) or ((min(scales),) if cleans else ())
+        return Route(passes, (width, height), factor)
 
     def _factor(self, size: Size, scales: tuple[int, ...]) -> Fraction:
         sides = [Fraction(to, of) for to, of in zip((self.width, self.height), size, strict=True) if to]

@@ -39,6 +39,7 @@ VIPS_COMPRESSIONS = (1, 5, JPEG, 32809, PACKBITS, *FAX, *DEFLATE)
 UNSIGNED, FLOAT = 1, 3
 PREMULTIPLIED, STRAIGHT = 1, 2
 COMBINATION = "this TIFF's combination of depth, channels, layout and compression is not supported"
+LARGEST = float(np.finfo(np.float32).max)
 REDUCED, MASK = 1, 4  # bits of the subfile type
 
 
@@ -242,6 +243,20 @@ def _verify_deflate(data: memoryview, page: _Directory) -> None:
                 stream.decompress(data[at : min(at + (1 << 14), end)])
 
 
+def _no_data(page: _Directory, dtype: np.dtype) -> float | None:
+    """GDAL's value for "no data", rounded as the pixels were. NaN needs no declaring."""
+    try:
+        value = float((page.block(Tag.NO_DATA) or b"").rstrip(b"\0"))
+    except ValueError:
+        return None
+    if not np.isfinite(value) or page.photometric not in (GREY, RGB):
+        return None
+    if dtype.kind != "f":
+        return value if page.get(Tag.BITS) in (8, 16) else None
+    stored = np.finfo(np.float16 if page.get(Tag.BITS) == 16 else np.float32)
+    return float(stored.dtype.type(min(max(value, float(stored.min)), float(stored.max))))
+
+
 def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory, metadata: Metadata) -> Frame:
     colour, extras, bits = COLOURS[page.photometric], page.extras, page.get(Tag.BITS, 1)
     library, compression = page.library, page.get(Tag.COMPRESSION)
@@ -267,11 +282,10 @@ def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory,
     if len(kept) < pixels.shape[2]:
         pixels = np.take(pixels, kept, axis=2)
     if pixels.dtype == np.float64:
-        with np.errstate(over="ignore"):
-            pixels = pixels.astype(np.float32)
+        pixels = np.where(np.isinf(pixels), pixels, pixels.clip(-LARGEST, LARGEST)).astype(np.float32)
     if alpha and extras[alpha[0]] == PREMULTIPLIED:
         pixels = unpremultiply(pixels)
     if page.photometric in (LAB, ICC_LAB):
         pixels = profiles.lab_to_srgb(pixels, signed=page.photometric == LAB)
-    frame = Frame(pixels, colour, metadata)
+    frame = Frame(pixels, colour, metadata, no_data=_no_data(page, pixels.dtype))
     return replace(frame, bits=bits) if 8 < bits < 8 * pixels.itemsize else frame

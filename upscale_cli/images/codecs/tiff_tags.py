@@ -33,6 +33,7 @@ class Tag(IntEnum):
     ICC = 34675
     GEO_KEYS = 34735
     LAYERS = 37724
+    NO_DATA = 42113
     DNG_VERSION = 50706
 
 
@@ -73,5 +74,5 @@ GEO = {
     34736: ifd.DOUBLE,
     34737: ifd.ASCII,
     42112: ifd.ASCII,
-    42113: ifd.ASCII,
+    Tag.NO_DATA: ifd.ASCII,
 }

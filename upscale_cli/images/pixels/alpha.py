@@ -14,13 +14,18 @@ def is_opaque(alpha: np.ndarray) -> bool:
     return bool(alpha.min() >= full_scale(alpha.dtype))
 
 
-def spread_colour(pixels: np.ndarray, *, wrap: bool = False) -> np.ndarray:
-    """The colour of (H, W, C + alpha) pixels, with the visible colour grown into what alpha hides.
+def hides_detail(colour: np.ndarray, shown: np.ndarray) -> bool:
+    """Whether what is not `shown` is more than a few plain colours, or the visible ones drawn out."""
+    rows = slice(None, None, max(1, shown.size >> 16))
+    hidden, levels = ~shown[rows], colour[rows] / np.float32(full_scale(colour.dtype))
+    hidden = hidden[:, :-2] & hidden[:, 1:-1] & hidden[:, 2:]
+    bends = (abs(np.diff(levels, 2, axis=1)) > 4 / 255).any(axis=2)
+    return bool(np.count_nonzero(bends & hidden) > max(16, 0.2 * np.count_nonzero(hidden)))
 
-    Nothing of the hidden colour is left, so it cannot leak into enlarged edges.
-    """
-    colour = pixels[..., :-1].copy()
-    known = pixels[..., -1] > 0
+
+def spread(colour: np.ndarray, known: np.ndarray, *, wrap: bool = False) -> np.ndarray:
+    """A copy of (H, W, C) values, with the `known` ones grown over all the others."""
+    colour, known = colour.copy(), known.copy()
     if known.all():
         return colour
     height, width = known.shape

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+Bands = Iterator[np.ndarray]
+
 
 def slices(bands: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
     """Views of about `size` bytes or one row, so that the steps applied to each stay in cache."""
@@ -26,6 +28,17 @@ def regroup(bands: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
                 held, missing = [], rows
     if held:
         yield held[0] if len(held) == 1 else np.concatenate(held)
+
+
+def in_multiples(bands: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """Bands of any multiple of `rows` rows. Those that are so already pass as they are."""
+    rest = np.empty(0)
+    for band in bands:
+        band = np.concatenate([rest, band]) if len(rest) else band
+        whole = len(band) // rows * rows
+        rest = band[whole:].copy()
+        if whole:
+            yield band[:whole]
 
 
 def gather(bands: Iterable[np.ndarray], height: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """To an exact size: a Lanczos resample of a stream of bands, or repeated pixels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 import numpy as np
@@ -16,6 +16,7 @@ ONE_THREAD = 1 << 18  # multiplications
 FAINT = 1 / 16  # dividing by less alpha than this would amplify the filter's ringing
 
 Block = tuple[int, np.ndarray]  # the first input sample, and weights of shape (outputs, inputs)
+Kernel = Callable[[np.ndarray], np.ndarray]
 
 
 def resample(
@@ -23,18 +24,21 @@ def resample(
 ) -> Iterator[np.ndarray]:
     """Bands of a picture of `size`, as bands of the same type at `target`.
 
-    With `alpha`, the last channel weights the others. With `wrap`, opposite edges are neighbours.
+    With `alpha`, the last channel weights the others, and does not ring.
+    With `wrap`, opposite edges are neighbours.
     """
     if size == target:
         yield from bands
         return
-    across = list(_blocks(size[0], target[0], wrap))
+    kernels = [_lanczos, _triangle] if alpha else [_lanczos]
+    across = [list(_blocks(size[0], target[0], wrap, kernel)) for kernel in kernels]
+    sides = _margin(size[0], target[0]) if wrap else 0
     margin = _margin(size[1], target[1]) if wrap else 0
     rows = slices(_wrapped(bands, size[1], margin) if wrap else bands, 1 << 20)
     held: list[np.ndarray] = []
     top = bottom = -margin
-    for first, weights in _blocks(size[1], target[1], wrap):
-        last = first + weights.shape[1]
+    for down in zip(*(_blocks(size[1], target[1], wrap, kernel) for kernel in kernels), strict=True):
+        first, last = down[0][0], down[0][0] + down[0][1].shape[1]
         while bottom < last:
             band = next(rows)
             dtype = band.dtype
@@ -42,10 +46,11 @@ def resample(
             bottom += len(band)
         window = (held[0] if len(held) == 1 else np.concatenate(held))[first - top :]
         held, top = [window], first
-        tall = np.empty((len(weights), *window.shape[1:]), np.float32)
-        _product(weights, window[: last - first].reshape(last - first, -1), tall.reshape(len(tall), -1))
-        done = _columns(tall, across, target[0], _margin(size[0], target[0]) if wrap else 0)
-        yield round_to(_unweighted(done, full_scale(dtype)) if alpha else done, dtype)
+        done = _columns(_rows(down[0][1], window), across[0], target[0], sides)
+        if alpha:
+            cover = _columns(_rows(down[1][1], window[..., -1:]), across[1], target[0], sides)
+            done = _unweighted(done, cover, full_scale(dtype))
+        yield round_to(done, dtype)
     for _ in rows:  # the producer may still have an error to raise
         pass
 
@@ -70,7 +75,15 @@ def _margin(length: int, target: int) -> int:
     return int(LOBES * max(1, length / target)) + 2
 
 
-def _blocks(length: int, target: int, wrap: bool) -> Iterator[Block]:
+def _lanczos(distance: np.ndarray) -> np.ndarray:
+    return np.sinc(distance) * np.sinc(distance / LOBES) * (abs(distance) < LOBES)
+
+
+def _triangle(distance: np.ndarray) -> np.ndarray:
+    return np.maximum(0, 1 - abs(distance))
+
+
+def _blocks(length: int, target: int, wrap: bool, kernel: Kernel) -> Iterator[Block]:
     step = length / target
     stretch = max(1, step)
     count = max(1, min(BLOCK, int(SPAN / stretch)))
@@ -80,7 +93,7 @@ def _blocks(length: int, target: int, wrap: bool) -> Iterator[Block]:
         if not wrap:
             first, last = max(first, 0), min(last, length)
         distance = (np.arange(first, last) - centres[:, None]) / stretch
-        weights = np.sinc(distance) * np.sinc(distance / LOBES) * (abs(distance) < LOBES)
+        weights = kernel(distance)
         yield first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
@@ -89,6 +102,13 @@ def _product(weights: np.ndarray, samples: np.ndarray, out: np.ndarray) -> None:
     step = max(16, ONE_THREAD // weights.size)
     for at in range(0, samples.shape[1], step):
         np.matmul(weights, samples[:, at : at + step], out=out[:, at : at + step])
+
+
+def _rows(weights: np.ndarray, window: np.ndarray) -> np.ndarray:
+    count, span = weights.shape
+    tall = np.empty((count, *window.shape[1:]), np.float32)
+    _product(weights, np.ascontiguousarray(window[:span]).reshape(span, -1), tall.reshape(count, -1))
+    return tall
 
 
 def _columns(rows: np.ndarray, blocks: list[Block], width: int, margin: int) -> np.ndarray:
@@ -130,9 +150,9 @@ def _weighted(band: np.ndarray) -> np.ndarray:
     return np.concatenate([band[..., :-1], band[..., :-1] * cover, cover], axis=2, dtype=np.float32)
 
 
-def _unweighted(band: np.ndarray, opaque: float) -> np.ndarray:
+def _unweighted(band: np.ndarray, alpha: np.ndarray, opaque: float) -> np.ndarray:
     plain, weighted = np.split(band[..., :-1], 2, axis=2)
     cover = band[..., -1:]
     colour = np.where(cover > FAINT, weighted / np.maximum(cover, FAINT), plain)
     # The weights sum to 1 only within rounding, which a float's alpha would show.
-    return np.concatenate([colour, np.where(cover > 1 - 5e-6, 1, cover.clip(0)) * opaque], axis=2)
+    return np.concatenate([colour, np.where(alpha > 1 - 5e-6, 1, alpha) * opaque], axis=2)

@@ -1,0 +1,118 @@
+"""Pictures of more than 8 bits, whose values may lie anywhere, through networks that know only 0 to 1."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from upscale_cli.images.picture import round_to
+from upscale_cli.images.pixels.alpha import spread
+from upscale_cli.images.pixels.bands import Bands, regroup, slices
+from upscale_cli.images.pixels.bounds import STRIP, among_nine, keep_outline, keep_smooth, padded
+
+SAMPLE = 1 << 16  # pixels of a file from which its window is found
+# Leave out a share of the values at each end. If the whole is over so many times as wide as the rest, then
+# what lies more than so many widths beyond the rest is no part of the picture's range: a lamp, a hot pixel.
+OUTLIERS = ((0.2, 150, 6), (0.02, 10, 1.5), (0.002, 2.5, 1))
+FILL = 0.9  # the share of black to white that a photograph spans; more contrast makes a network oversharpen
+SATURATED = 0.005  # the share of values at an extreme that shows it to be black or white
+FAINTEST = 1 / 255  # of the window: networks know no fainter detail
+
+
+def sample_of(plane: np.ndarray, known: np.ndarray | None = None, count: int = SAMPLE) -> np.ndarray:
+    """About `count` of a plane's known pixels, and its extremes, as (N, C)."""
+    pixels = plane.reshape(-1, plane.shape[2]) if known is None else plane[known]
+    if len(pixels) <= count:
+        return pixels
+    extremes = [[choose(channel) for channel in pixels.T] for choose in (np.min, np.max)]
+    # Steps of the golden ratio fall in with no width and no pattern.
+    places = (np.arange(count) * (math.sqrt(5) - 1) / 2 % 1 * len(pixels)).astype(np.int64)
+    return np.concatenate([pixels[places], extremes])
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which values are a picture's black and white."""
+
+    black: np.ndarray  # for each channel
+    width: float
+    fences: tuple[float, float]  # what is beyond them would swamp the rest
+    extremes: tuple[float, float]
+    limits: tuple[float, float]  # which no result may pass
+
+    @classmethod
+    def of(cls, samples: Iterable[np.ndarray]) -> Self:
+        """From `sample_of` each frame."""
+        sample = np.concatenate(list(samples))
+        whole = sample.dtype.kind != "f"
+        sample = sample.astype(np.float64) if len(sample) else np.zeros((1, sample.shape[1]))
+        extremes = least, most = float(sample.min()), float(sample.max())
+        floor = least if least < 0 or np.mean(sample == least) > SATURATED else 0
+        # Values of 10, 12 or 14 bits in a 16-bit file stay so.
+        ceiling = min(2**bits - 1 for bits in (8, 10, 12, 14, 16) if most < 2**bits) if whole else math.inf
+        limits = floor, most if np.mean(sample == most) > SATURATED else ceiling
+        white = ceiling if whole else 1
+
+        def is_ordinary(values: np.ndarray) -> bool:
+            inner = np.ptp(np.quantile(values, [0.002, 0.998]))
+            return bool(
+                values.min() >= 0 and values.max() <= white and min(np.ptp(values), 2 * inner) > white / 2
+            )
+
+        fences = (-math.inf, math.inf) if is_ordinary(sample) else _fences(sample)
+        inside = ((sample >= fences[0]) & (sample <= fences[1])).all(axis=1)
+        sample = sample[inside] if inside.any() else sample
+        if is_ordinary(sample):
+            return cls(np.zeros(1), white, fences, extremes, limits)
+        black, width = sample.min(keepdims=True)[0], np.ptp(sample)
+        if (widest := np.ptp(sample, axis=0).max()) < width / 2:  # channels far apart, as data may be
+            black, width = sample.min(axis=0), widest
+        width = float(width) / FILL or white
+        return cls(black - width * (1 - FILL) / 2, width, fences, extremes, limits)
+
+
+def _fences(sample: np.ndarray) -> tuple[float, float]:
+    for share, ratio, reach in OUTLIERS:
+        low, high = np.quantile(sample, [share, 1 - share]).tolist()
+        if 0 < ratio * (high - low) < np.ptp(sample):
+            return low - reach * (high - low), high + reach * (high - low)
+    return -math.inf, math.inf
+
+
+def through_window(
+    enlarge: Callable[[np.ndarray], Bands], plane: np.ndarray, window: Window, scale: int, wrap: bool
+) -> Bands:
+    """`plane` through `enlarge`, which is given floats of about 0 to 1.
+
+    The picture is enlarged as if its outliers were not there. If it has any, it is enlarged again in a
+    window that holds them, and that result is taken right beside them.
+    """
+
+    def within(values: np.ndarray, black: np.ndarray, width: float) -> Bands:
+        black, gain = black.astype(np.float32), np.float32(min(width, float(np.finfo(np.float32).max)))
+        levels = values / gain - black / gain if width > 1e30 else (values - black) / gain
+        step = 1 if plane.dtype.kind != "f" else float(np.spacing(abs(black).max() + gain / 2))
+        bands = keep_smooth(enlarge(levels), levels, scale, wrap, max(FAINTEST, 4 * step / width))
+        return (strip * gain + black for strip in slices(bands, 4 * STRIP))
+
+    (low, high), (least, most) = window.fences, window.extremes
+    outliers = np.logical_or.reduce((plane < low) | (plane > high), axis=2)
+    if not outliers.any():
+        bands = within(plane, window.black, window.width)
+    else:
+        ordinary = within(spread(plane, ~outliers, wrap=wrap), window.black, window.width)
+        # Ringing of a hundredth of a lamp would still swamp what is beside it.
+        wide = keep_outline(
+            within(plane, np.array([least]), most - least), plane.astype(np.float32), scale, wrap
+        )
+        bands = _where(among_nine(np.maximum, padded(outliers, 1, wrap)), wide, ordinary, scale)
+    return (round_to(band.clip(*window.limits), plane.dtype) for band in bands)
+
+
+def _where(chosen: np.ndarray, these: Bands, others: Bands, scale: int) -> Bands:
+    rows = max(1, STRIP // (chosen.shape[1] * scale**2))
+    pairs = zip(regroup(these, rows * scale), regroup(others, rows * scale), strict=True)
+    for top, pair in zip(range(0, len(chosen), rows), pairs, strict=True):
+        yield np.where(chosen[top : top + rows, :, None].repeat(scale, 0).repeat(scale, 1), *pair)
