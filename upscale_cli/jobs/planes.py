@@ -28,15 +28,22 @@ HIDDEN_DETAIL = (
 class Enlarger:
     """One file's frames. They share a window and levels, so that nothing flickers.
 
-    `frames` decodes all of them. It is called only if the window of a deep picture needs it.
+    `frames` decodes all of them. It is called only if the window of a deep picture needs it. `graded`
+    frames, such as a video's, have their black and white where their type does, and need no window.
     """
 
     def __init__(
-        self, lane: Lane, request: Request, frames: Callable[[], Iterable[Frame]] | None = None
+        self,
+        lane: Lane,
+        request: Request,
+        frames: Callable[[], Iterable[Frame]] | None = None,
+        *,
+        graded: bool = False,
     ) -> None:
         self._lane, self._request, self._frames, self._wrap = lane, request, frames, request.treatment.wrap
         self.engine = lane.faithful if request.raw_channels else lane.engine
         self.treatment = request.treatment  # with the levels in it, once they have been estimated
+        self._graded = graded
         self.notes: dict[str, None] = {}
         self._windows: dict[tuple, Window] = {}
         self._adjusted = (self.treatment.denoise, self.treatment.sharpen) != (None, None)
@@ -173,15 +180,12 @@ class Enlarger:
                 known = shown if known is None else known & shown
             return sample_of(each.pixels[..., first:last], known, count)
 
+        if self._graded:
+            return Window.whole(frame.pixels.dtype)
         if kind(frame) not in self._windows:
             frames, count = (self._frames(), SAMPLE // 16) if self._frames else ([frame], SAMPLE)
             self._windows[kind(frame)] = Window.of(sample(f, count) for f in frames if kind(f) == kind(frame))
         return self._windows[kind(frame)]
-
-
-def enlarge(frame: Frame, route: Route, lane: Lane, request: Request) -> Bands:
-    """A frame on its own."""
-    return Enlarger(lane, request)(frame, route)
 
 
 def _with_alpha(bands: Bands, plane: np.ndarray) -> Bands:

@@ -21,7 +21,7 @@ from upscale_cli.images.pixels.alpha import flatten
 from upscale_cli.images.pixels.bands import gather
 from upscale_cli.jobs.job import Job, Progress, Report
 from upscale_cli.jobs.lane import Lane, Unloadable
-from upscale_cli.jobs.planes import enlarge, uses_engine
+from upscale_cli.jobs.planes import Enlarger
 from upscale_cli.jobs.request import Request
 from upscale_cli.jobs.sizes import Route, cheapest_passes
 from upscale_cli.overlap import one_ahead
@@ -126,11 +126,14 @@ class VideoJob(Job):
     def _route(self) -> tuple[Route, Fraction]:
         """A factor keeps the shape of the pixels. A size is meant as shown, so they come out square."""
         clip, sizing, scales = self._clip, self._request.sizing, self._lane.engine.scales
+        route_for = Enlarger(self._lane, self._request).route
         if clip.aspect == 1 or not sizing.in_pixels:
-            return sizing.route(clip.size, scales), clip.aspect
-        route = sizing.route((max(1, round(clip.size[0] * clip.aspect)), clip.size[1]), scales)
+            return route_for(clip.size), clip.aspect
+        route = route_for((max(1, round(clip.size[0] * clip.aspect)), clip.size[1]))
         factor = max(Fraction(to, of) for to, of in zip(route.target, clip.size, strict=True))
-        return replace(route, passes=cheapest_passes(factor, scales), factor=factor), Fraction(1)
+        return replace(
+            route, passes=cheapest_passes(factor, scales) or route.passes, factor=factor
+        ), Fraction(1)
 
     @property
     def memory(self) -> int:
@@ -244,7 +247,7 @@ class VideoJob(Job):
                         for a, b in zip((asked.denoise, asked.sharpen), levels, strict=True)
                     )
                     request = request.given(denoise=denoise, sharpen=sharpen)
-                bands = enlarge(Frame(pixels, Colour.RGB), self._through, self._lane, request)
+                bands = Enlarger(self._lane, request, graded=True)(Frame(pixels, Colour.RGB), self._through)
                 pixels = gather(bands, self._through.target[1])
             yield place, pixels, levels
 
@@ -257,7 +260,7 @@ class VideoJob(Job):
 
     @property
     def _runs(self) -> bool:
-        return uses_engine(self._lane, self.route)
+        return Enlarger(self._lane, self._request).runs_model(self.route)
 
     def _notes(self) -> Iterator[str]:
         clip, encoding = self._clip, self._encoding

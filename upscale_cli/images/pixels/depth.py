@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from upscale_cli.images.picture import round_to
+from upscale_cli.images.picture import full_scale, round_to
 from upscale_cli.images.pixels.alpha import spread
 from upscale_cli.images.pixels.bands import Bands, regroup, slices
 from upscale_cli.images.pixels.bounds import STRIP, among_nine, keep_outline, keep_smooth, padded
@@ -41,6 +41,12 @@ class Window:
     fences: tuple[float, float]  # what is beyond them would swamp the rest
     extremes: tuple[float, float]
     limits: tuple[float, float]  # which no result may pass
+
+    @classmethod
+    def whole(cls, dtype: np.dtype) -> Self:
+        """For values whose black and white are known to be their type's."""
+        white = full_scale(dtype)
+        return cls(np.zeros(1), white, (-math.inf, math.inf), (0, white), (0, white))
 
     @classmethod
     def of(cls, samples: Iterable[np.ndarray]) -> Self:
