@@ -18,7 +18,7 @@ import numpy as np
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.images.picture import Colour, Frame
 from upscale_cli.images.pixels.alpha import flatten
-from upscale_cli.images.pixels.bands import gather
+from upscale_cli.images.pixels.bands import Bands, gather
 from upscale_cli.jobs.job import Job, Progress, Report
 from upscale_cli.jobs.lane import Lane, Unloadable
 from upscale_cli.jobs.planes import Enlarger
@@ -84,6 +84,10 @@ def _container(clip: Clip, request: Request) -> Container:
 def _tracks(clip: Clip, container: Container) -> list[Track]:
     with clip.open() as source:
         return survey(source, clip.index, container)
+
+
+def enlarge(frame: Frame, route: Route, lane: Lane, request: Request) -> Bands:
+    return Enlarger(lane, request, graded=True)(frame, route)
 
 
 class VideoJob(Job):
@@ -247,7 +251,7 @@ class VideoJob(Job):
                         for a, b in zip((asked.denoise, asked.sharpen), levels, strict=True)
                     )
                     request = request.given(denoise=denoise, sharpen=sharpen)
-                bands = Enlarger(self._lane, request, graded=True)(Frame(pixels, Colour.RGB), self._through)
+                bands = enlarge(Frame(pixels, Colour.RGB), self._through, self._lane, request)
                 pixels = gather(bands, self._through.target[1])
             yield place, pixels, levels
 
