@@ -131,9 +131,7 @@ def test_files(tmp_path):
     assert np.array_equal(get(path), blocks(noise(), 2))
     with pytest.raises(SrupError, match="already exists"):
         upscaler.upscale_file(tmp_path / "a.png", path)
-    with pytest.raises(UsageError, match="no such folder"):
-        upscaler.upscale_file(tmp_path / "a.png", f"{tmp_path}/missing/")
-    assert not (tmp_path / "missing").exists()
+    assert upscaler.upscale_file(tmp_path / "a.png", f"{tmp_path}/new/")[0] == tmp_path / "new/a_x4.png"
 
 
 def test_threads_get_their_own_pictures_back():

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from concurrent.futures import wait
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from upscale_cli.engine.runner import NotFinite
 from upscale_cli.errors import UsageError
 from upscale_cli.jobs import lane
 from upscale_cli.jobs.plan import Task, _without_clashes
+from upscale_cli.jobs.records import Records
 
 IN, OUT = Path("in"), Path("out")
 
@@ -73,7 +75,7 @@ def test_a_dry_run_shows_names_that_never_clash(srup, batch):
 @given(st.lists(st.from_regex(r"([aA]\.png/)?[aA](_2|_jpg)?\.(png|jpg|PNG)", fullmatch=True), unique=True))
 def test_no_two_results_share_a_name_or_take_a_folders(places):
     wishes = [(place, Task(place, place[:-3] + "png", 0)) for place in places]
-    names = {task.name.lower() for task in _without_clashes(wishes)}
+    names = {task.name.lower() for task in _without_clashes(wishes, Records(Path("nowhere")))}
     assert len(names) == len(places)
     assert not names & {os.path.dirname(name) for name in names}
 
@@ -252,3 +254,88 @@ def test_an_interrupted_batch_counts_all_that_it_wrote(batch, monkeypatch):
 
     monkeypatch.setattr("upscale_cli.jobs.batch.wait", interrupted)
     assert batch() == (130, {"written": len(shown(OUT))})
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_names_once_given_hold(batch, moved):
+    put(IN / "a.jpg")
+    line = "in -o out --format png"
+    batch(line)
+    if moved:
+        IN.rename("elsewhere")
+        line = line.replace("in", "elsewhere", 1)
+    folder = Path(line.split()[0])
+    put(folder / "a.png", noise(seed=1))
+    put(folder / "a.bmp", noise(seed=2))
+    assert batch(line) == (0, {"written": 2, "current": 1})
+    assert shown(OUT) == ["a.png", "a_2.png", "a_bmp.png"]
+    assert np.array_equal(get(OUT / "a_2.png"), blocks(noise(seed=1), 4))
+    (folder / "a.jpg").unlink()
+    assert batch(line) == (0, {"current": 2})
+    (folder / "a.bmp").unlink()
+    assert batch(line) == (0, {"current": 1})
+
+
+def test_a_newer_record_is_refused_by_name(batch):
+    put(IN / "a.png")
+    batch()
+    (record,) = (OUT / ".srup").iterdir()
+    record.write_text('{"version": 99}')
+    assert batch() == (1, {"failed": 1}) and "newer srup (format 99)" in batch.last.err
+    assert batch("in -o out --overwrite") == (0, {"written": 1})
+    assert batch() == (0, {"current": 1})
+
+
+def test_a_dry_run_refuses_what_the_run_would(batch, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    put(IN / "long.png", noise(5000, 1))
+    (IN / "a.heic").write_bytes(b"\0\0\0\x10ftypheic\0\0\0\0")
+    assert batch("in -o out --format webp --dry-run") == (1, {"failed": 2})
+    assert "'heic' extra" in batch.last.err and "16383" in batch.last.err
+
+
+def test_skipped_files_that_look_like_work_are_named(batch):
+    IN.mkdir()
+    for name in ("a.pdf", "b.ZIP", "c.mp4", "d.txt"):
+        (IN / name).write_text("something")
+    assert batch() == (2, {}) and batch.last.err.count("skipped") == 3
+    put(IN / "e.png")
+    assert batch() == (0, {"written": 1, "skipped": 4})
+    named = [line.split(":")[1] for line in batch.last.err.splitlines()]
+    assert named == [" skipped in/a.pdf", " skipped in/b.ZIP", " skipped in/c.mp4"]
+
+
+def test_a_drive_without_file_numbers(batch, monkeypatch):
+    put(IN / "a.png")
+    batch()
+    real = os.stat
+
+    def numberless(*arguments, **options):
+        fields, more = real(*arguments, **options).__reduce__()[1]
+        return os.stat_result((fields[0], 0, *fields[2:]), more)
+
+    monkeypatch.setattr(os, "stat", numberless)
+    assert batch() == (0, {"current": 1})
+    assert batch("in -o in --overwrite") == (2, {})
+
+
+@pytest.mark.parametrize(("mode", "kept"), [(0o600, 0o600), (0o440, 0o640), (0o777, 0o644)])
+def test_a_result_is_no_more_readable_than_its_source(srup, batch, mode, kept):
+    put(IN / "a.png").chmod(mode)
+    put(Path("secret.png")).chmod(0o600)
+    umask = os.umask(0o022)
+    try:
+        batch()
+        srup("upscale", "in/a.png", "-m", "nearest", "-o", "out/one.png", "--compare", "out/sheet.png")
+        srup("upscale", "in/a.png", "-m", "nearest", "-o", "secret.png", "--overwrite")
+    finally:
+        os.umask(umask)
+    assert [path.stat().st_mode & 0o777 for path in OUT.rglob("*") if path.is_file()] == [kept] * 4
+    assert Path("secret.png").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_sources_group_is_not_swapped_for_another(tmp_path):
+    theirs = os.stat_result((0o100640, 0, 0, 0, 0, os.getgid() + 1, 0, 0, 0, 0))
+    with staged(tmp_path / "a", overwrite=False, source=theirs):
+        pass
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o600

@@ -5,7 +5,10 @@ import shutil
 import subprocess
 import sys
 
+from scenes import put
+
 from upscale_cli import catalog
+from upscale_cli.cli.app import expanded
 
 
 def test_help_imports_nothing_heavy():
@@ -34,3 +37,38 @@ def test_models_lists_built_in_and_user_files(srup):
     assert (scales["photo"], scales["adscpn"], scales["[bold]mine"]) == ([2, 3, 4], [2, 3, 4, 8], [3])
     assert "broken.safetensors: not a readable weight file" in outcome.err
     assert "[bold]mine" in srup("models").out
+
+
+def test_wildcards_are_matched_as_windows_users_expect(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a [1].jpg", "a 1.jpg", "b.png"):
+        (tmp_path / name).touch()
+    given = ["*.jpg", "a [1].jpg", "a [?].jpg", "*.gif", "%PATH%"]
+    assert expanded(given) == ["a 1.jpg", "a [1].jpg", "a [1].jpg", "a [1].jpg", "*.gif", "%PATH%"]
+
+
+def test_output_in_an_encoding_that_lacks_its_characters(tmp_path):
+    command = [sys.executable, "-m", "upscale_cli", "upscale", put(tmp_path / "я猫.png"), "-m", "nearest"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1251"}, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert "я\\u732b_x4.png: 12x8 to 48x32" in done.stdout.decode("cp1251")
+
+
+def test_ctrl_c_while_a_library_loads():
+    script = """if True:
+        import signal, sys
+        from upscale_cli.__main__ import main
+
+        class Finder:
+            def find_spec(self, name, *_):
+                try:
+                    name == "typer" and signal.raise_signal(signal.SIGINT)
+                except KeyboardInterrupt:
+                    raise ImportError("initialization failed") from None
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.meta_path.insert(0, Finder())
+        main()
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")

@@ -8,12 +8,16 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scenes import blocks, get, noise, put, rows, shown
+
+from upscale_cli.jobs.cluster import _take_cores
 
 SRUP = [sys.executable, "-m", "upscale_cli"]
 BATCH = ["batch", "in", "-o", "out", "-m", "nearest", "--json"]
@@ -157,3 +161,14 @@ def test_a_cluster_survives_a_killed_worker(srup):
         assert "srup: in/cut.png: " in done.err
         assert (whole_results(), leftovers()) == (COUNT, [])
         assert rows(srup(*command))[-1]["current"] == rows(srup(*BATCH))[-1]["current"] == COUNT
+
+
+def test_a_dask_worker_takes_its_share_of_the_cores(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    worker = SimpleNamespace(nanny="tcp://127.0.0.1:1", address="tcp://127.0.0.1:2")
+    monkeypatch.setattr(distributed, "get_worker", lambda: worker)
+    monkeypatch.setattr("upscale_cli.jobs.cluster.cores", lambda: 16)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("MKL_NUM_THREADS", "3")
+    _take_cores(Counter({"127.0.0.1": 2}))
+    assert (os.environ["OMP_NUM_THREADS"], os.environ["MKL_NUM_THREADS"]) == ("8", "3")

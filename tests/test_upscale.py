@@ -30,6 +30,7 @@ def test_the_result_lands_beside_the_input(srup, tmp_path):
         ("--height 20", "a_30x20.png", (30, 20), "PNG"),
         ("--fit 90x90 --format jpg", "a_90x60.jpg", (90, 60), "JPEG"),
         ("-o b.webp", "b.webp", (48, 32), "WEBP"),
+        ("-o new/er/", "new/er/a_x4.png", (48, 32), "PNG"),
         ("-o .", "a_x4.png", (48, 32), "PNG"),
     ],
 )
@@ -45,6 +46,8 @@ def test_sizes_names_and_formats(srup, tmp_path, flags, name, size, format):
     ("flags", "code", "cause"),
     [
         ("-s 0", 2, "scale must be above 0"),
+        ("a.png", 2, "srup batch a.png a.png -o FOLDER"),
+        ("b.png", 2, "give -o b.png"),
         ("-s nan", 2, "scale must be above 0"),
         ("-s 2 --width 9", 2, "not both"),
         ("--fit wide", 2, "3840x2160"),

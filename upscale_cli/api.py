@@ -102,7 +102,7 @@ class Upscaler:
             dpi=dpi,
         )
         job, path = prepare(Path(source), target, request, self._lane)
-        with staged(path, overwrite=overwrite) as file:
+        with staged(path, overwrite=overwrite, source=os.stat(source)) as file:
             return path, job.write(file)
 
     def _array(self, array: np.ndarray, request: Request, colour: Colour | None = None) -> np.ndarray:

@@ -8,7 +8,7 @@ import errno
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -27,15 +27,18 @@ class Occupied(SrupError):
 
 
 @contextmanager
-def staged(target: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
-    """Yield a hidden file beside `target`, which takes that name if the block ends well."""
+def staged(target: Path, *, overwrite: bool, source: os.stat_result | None = None) -> Iterator[BinaryIO]:
+    """Yield a hidden file beside `target`, which takes that name if the block ends well.
+
+    Nobody may read it who could not read `source`, or the file that it replaces.
+    """
     if not overwrite and os.path.lexists(target):
         raise Occupied(target)
     if target.exists() and not target.is_file():
         raise SrupError(f"{target} is not a regular file")
     part = target.with_name(f".srup-{secrets.token_hex(8)}.part")
     try:
-        with _create(part) as file:
+        with _create(part, [source, target.stat() if target.exists() else None]) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -65,9 +68,32 @@ def clear_leftovers(folder: Path) -> None:
                     part.unlink()
 
 
-def _create(part: Path) -> BinaryIO:
+def as_private_as(*others: os.stat_result | None) -> Callable[[str, int], int]:
+    """An opener for `open`. A file that it makes lets in no more people than any of `others` does."""
+
+    def mode(group: int | None) -> int:
+        allowed = 0o666
+        for other in filter(None, others):
+            readers = other.st_mode & 0o044
+            if readers != 0o044 and group not in (None, other.st_gid):  # its group is other people
+                readers = 0
+            allowed &= 0o600 | readers | readers >> 1
+        return allowed
+
+    def opener(path: str, flags: int) -> int:
+        descriptor = os.open(path, flags, mode(None))
+        made = os.fstat(descriptor)
+        if mode(made.st_gid) != mode(None):
+            with suppress(PermissionError):  # FAT and the like have one mode for all files
+                os.chmod(path, made.st_mode & mode(made.st_gid))
+        return descriptor
+
+    return opener
+
+
+def _create(part: Path, others: list[os.stat_result | None]) -> BinaryIO:
     while True:
-        file = part.open("xb+")
+        file = open(str(part), "xb+", opener=as_private_as(*others))  # noqa: SIM115
         if sys.platform != "win32":
             with suppress(OSError):  # where a file system has no locks, nothing is ever cleared either
                 fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,13 +1,16 @@
 """The `srup` command: its subcommands, and the one place where errors become a line and an exit code."""
 
 import gc
+import glob
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
+from upscale_cli import __version__
 from upscale_cli.cli import batch, bench, evaluate, export, models, train, upscale
-from upscale_cli.cli.console import note, say
+from upscale_cli.cli.console import SPELLED_OUT, note, say
 from upscale_cli.errors import SrupError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -22,9 +25,7 @@ app.command("models")(models.command)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        say(f"srup {version('srup')}")
+        say(f"srup {__version__}")
         raise typer.Exit
 
 
@@ -55,7 +56,20 @@ def run(arguments: list[str]) -> int:
         return 1
 
 
+def expanded(arguments: list[str]) -> list[str]:
+    """With * and ? matched, which Windows leaves to each program. Brackets there are part of a name."""
+
+    def matches(argument: str) -> list[str]:
+        wild = not argument.startswith("-") and ("*" in argument or "?" in argument)
+        return sorted(glob.glob(argument.replace("[", "[[]"), recursive=True)) if wild else []
+
+    return [each for argument in arguments for each in matches(argument) or [argument]]
+
+
 def main() -> None:
-    code = run(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.reconfigure(errors=SPELLED_OUT)  # type: ignore[union-attr]
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # what matters in a file is told in srup's own words
+    code = run(expanded(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:])
     gc.freeze()  # collecting torch's objects at exit would take half a second
     sys.exit(code)

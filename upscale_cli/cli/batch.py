@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from upscale_cli.jobs.request import Request
 
 SOME_FAILED, INTERRUPTED = 1, 130
+MOST_NAMED = 20
 MACHINES = "Many machines"
 
 
@@ -63,6 +64,7 @@ def command(
     batch = Batch(Order(request, output, overwrite))
     planned = plan(sources, output, request, suffix, Shard.parse(shard))
     if not planned.pictures and all(outcome.status == "skipped" for outcome in planned.left_out):
+        _tell_skipped(planned.left_out)
         raise UsageError(f"found no pictures in {', '.join(map(str, sources[:3]))}")
 
     try:
@@ -100,12 +102,15 @@ class _Tally:
         )
         self._hinted = quiet
         self.failures: list[Outcome] = []
+        self._notable: list[Outcome] = []
 
     def add(self, outcome: "Outcome") -> None:
         self._counts[outcome.status] += 1
         target, report = outcome.name and self._output / outcome.name, outcome.report
         if outcome.status == "failed":
             self.failures.append(outcome)
+        if outcome.notable and not self._dry_run:
+            self._notable.append(outcome)
         if report:
             tell_notes(outcome.source, report)
             if report.hint and not self._hinted:
@@ -118,6 +123,7 @@ class _Tally:
             say(f"{outcome.status}: {outcome.source} " + (f"-> {target}" if target else f"({outcome.why})"))
 
     def finish(self) -> None:
+        _tell_skipped(self._notable)
         for failure in sorted(self.failures, key=lambda outcome: outcome.source):
             note(f"{failure.source}: {failure.why}")
         seconds = time.perf_counter() - self._began
@@ -129,6 +135,14 @@ class _Tally:
                 f"{count} {words.get(status, status)}" for status, count in self._counts.items()
             )
             say(f"{counts}, in {seconds:.1f} s")
+
+
+def _tell_skipped(outcomes: Iterable["Outcome"]) -> None:
+    notable = [outcome for outcome in outcomes if outcome.notable]
+    for outcome in notable[:MOST_NAMED]:
+        note(f"skipped {outcome.source}: {outcome.why}")
+    if len(notable) > MOST_NAMED:
+        note(f"skipped {len(notable) - MOST_NAMED} more such files; --dry-run names them all")
 
 
 def _with_bar(outcomes: Iterable["Outcome"], total: int) -> Generator["Outcome", None, None]:

@@ -1,5 +1,6 @@
 """Printing. Results go to stdout, all else to stderr, and users' text stays text."""
 
+import codecs
 import json
 import math
 import sys
@@ -9,6 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
+
+SPELLED_OUT = "srup-spelled-out"  # what to do with a character that a stream's encoding lacks
+
+
+def _spell_out(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(str.maketrans("×–", "x-"))
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
+codecs.register_error(SPELLED_OUT, _spell_out)
 
 
 def printable(text: object) -> str:

@@ -1,8 +1,10 @@
 """`srup upscale`: one picture."""
 
 import os
+import shlex
+import stat
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 @with_picture_flags
 def command(
     request: "Request",
-    source: Annotated[str, Argument(metavar="IN", help="A picture, or - for stdin.")],
+    sources: Annotated[list[str], Argument(metavar="IN", help="A picture, video or comic, or - for stdin.")],
     output: Annotated[
         str | None,
         Option("--output", "-o", help="A file, a folder, or - for stdout. Default: IN_x4 beside IN."),
@@ -41,13 +43,14 @@ def command(
     as_json: flags.Json = False,
     quiet: flags.Quiet = False,
 ) -> None:
-    """Enlarge one picture."""
+    """Enlarge one file."""
     from upscale_cli.atomic import clear_leftovers, staged
     from upscale_cli.jobs.compare import CROP, Crops, write_sheet
     from upscale_cli.jobs.kinds import open_job, prepare
     from upscale_cli.jobs.lane import Lane
     from upscale_cli.jobs.pictures import PictureJob
 
+    source = _only(sources, output)
     piped = (output or source) == "-"
     if piped and as_json:
         raise UsageError("--json and the picture cannot share stdout; name a file with -o")
@@ -58,7 +61,7 @@ def command(
 
         def create(path: Path) -> BinaryIO:
             clear_leftovers(path.parent)
-            return stack.enter_context(staged(path, overwrite=overwrite))
+            return stack.enter_context(staged(path, overwrite=overwrite, source=_status(source)))
 
         lane = stack.enter_context(closing(Lane(request.engine)))
         given = sys.stdin.buffer.read() if source == "-" else Path(source)
@@ -88,6 +91,24 @@ def command(
         say_json({"input": source, "output": target, **report_row(report), **scores})
     elif not quiet:
         (note if piped else say)(f"{target or 'stdout'}: {_describe(report, scores)}")
+
+
+def _only(sources: list[str], output: str | None) -> str:
+    source, *others = sources
+    if len(others) == 1 and not output and not os.path.exists(others[0]):
+        raise UsageError(f"upscale takes one file; to name its result, give -o {shlex.quote(others[0])}")
+    if others or os.path.isdir(source):
+        named = shlex.join(sources[:3]) + " ..." * (len(sources) > 3)
+        raise UsageError(f"upscale takes one file; for more, run: srup batch {named} -o FOLDER")
+    return source
+
+
+def _status(source: str) -> os.stat_result | None:
+    """Of the source, if it is a file: stdin may be one too."""
+    with suppress(OSError):
+        status = os.stat(sys.stdin.fileno() if source == "-" else source)
+        return status if stat.S_ISREG(status.st_mode) else None
+    return None
 
 
 def tell_notes(name: str, report: "Report") -> None:

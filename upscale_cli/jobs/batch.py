@@ -16,10 +16,12 @@ from upscale_cli.jobs.job import Job, cause
 from upscale_cli.jobs.kinds import format_named, open_job
 from upscale_cli.jobs.lane import Lane, Unloadable
 from upscale_cli.jobs.plan import Outcome, Status, Task
+from upscale_cli.jobs.planes import Enlarger
 from upscale_cli.jobs.records import FOLDER, Found, Records, Stamp, stamp
 from upscale_cli.jobs.request import Request
 from upscale_cli.options import cores
 
+WAKE_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 GROUP_FILES = 32
 GROUP_BYTES = 256 << 10
 MEMORY_PER_CORE = 256 << 20  # for the pictures in flight; one that needs more than all of it runs alone
@@ -47,6 +49,7 @@ class Batch:
         lane = self._lanes[0]
         weights = sorted({lane.engine.card.fingerprint(), lane.faithful.card.fingerprint()})
         self._recipe = order.request.digest(lane.engine.scales, weights=weights)
+        Enlarger(lane, order.request)  # refuses what the model cannot do, once for all files
         self._threads = cores() + len(self._lanes)
         self._allowance = MEMORY_PER_CORE * max(cores(), 2 * len(self._lanes))
         self._in_flight = 0
@@ -60,11 +63,12 @@ class Batch:
     def assess(self, task: Task) -> Outcome:
         """What a run would do with this task, without doing it."""
         try:
-            return Outcome(
-                task.source, Status.CURRENT if self._may_replace(task) is None else Status.PLANNED, task.name
-            )
+            if self._may_replace(task) is None:
+                return Outcome(task.source, Status.CURRENT, task.name)
+            self._job(task, self._lanes[0])
         except (SrupError, OSError) as error:
             return _failure(task, error)
+        return Outcome(task.source, Status.PLANNED, task.name)
 
     def run(self, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
         """Outcomes as they come. Closing the generator stops the work and removes what was half done."""
@@ -78,7 +82,7 @@ class Batch:
                         running.add(pool.submit(self._run_group, group, stop))
                     if not running:
                         return
-                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    for future in wait(running, WAKE_SECONDS, FIRST_COMPLETED).done:
                         running.remove(future)
                         yield from future.result()
             except KeyboardInterrupt:
@@ -124,7 +128,12 @@ class Batch:
 
     def _may_replace(self, task: Task) -> bool | None:
         """Whether the task may replace a file under its name; None if its result is there already."""
-        found = self._records.find(task.name, Path(task.source), self._recipe)
+        try:
+            found = self._records.find(task.name, Path(task.source), self._recipe)
+        except Occupied:
+            if self.order.overwrite:
+                return True
+            raise
         if found is Found.FINISHED:
             return None
         if self.order.overwrite or found is Found.STALE:
@@ -135,11 +144,14 @@ class Batch:
         raise Occupied(self.order.output / task.name, f"exists and {why}")
 
     def _open(self, task: Task, lane: Lane) -> tuple[Job, Stamp]:
-        path, format = Path(task.source), format_named(os.path.splitext(task.name)[1])
         # Stamped before it is read: a source that changes in between is then found stale, never current.
-        with path.open("rb") as file:
+        with Path(task.source).open("rb") as file:
             source = stamp(file)
-        return open_job(path, self.order.request.given(format=format), lane), source
+        return self._job(task, lane), source
+
+    def _job(self, task: Task, lane: Lane) -> Job:
+        format = format_named(os.path.splitext(task.name)[1])
+        return open_job(Path(task.source), self.order.request.given(format=format), lane)
 
     def _finish(self, task: Task, job: Job, source: Stamp, overwrite: bool, stop: threading.Event) -> Outcome:
         _check(stop)
@@ -147,7 +159,7 @@ class Batch:
         if "/" in task.name:
             target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with staged(target, overwrite=overwrite) as file:
+            with staged(target, overwrite=overwrite, source=os.stat(task.source)) as file:
                 report = job.write(file, lambda _: _check(stop))
                 result = stamp(file, renamed_next=True)
                 self._records.add(task.name, Path(task.source), source, result, self._recipe)

@@ -6,6 +6,7 @@ a worker's death repeats only what was lost.
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
@@ -19,11 +20,13 @@ from upscale_cli.errors import SrupError, UsageError, import_extra
 from upscale_cli.jobs.batch import Batch, Order, grouped
 from upscale_cli.jobs.plan import Outcome, Status, Task
 from upscale_cli.jobs.records import FOLDER
+from upscale_cli.options import cores
 
 CHUNK_FILES = 128
 CHUNK_BYTES = 32 << 20
 QUEUED = 2000  # chunks that the scheduler knows of at a time
 CONNECT_SECONDS = 10
+THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def run_on_cluster(address: str, order: Order, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
@@ -45,13 +48,15 @@ def run_on_cluster(address: str, order: Order, tasks: Sequence[Task]) -> Generat
     order = replace(order, request=order.request.given(model=model), output=order.output.absolute())
     here, run = os.getcwd(), uuid4().hex
     with client:
-        slots = max(1, sum(client.nthreads().values()))
+        workers = client.nthreads()
+        slots = max(1, sum(workers.values()))
+        crowds = Counter(map(distributed.comm.get_address_host, workers))
         chunks = grouped(tasks, min(CHUNK_FILES, len(tasks) // (4 * slots)), CHUNK_BYTES)
         sent: dict[Any, list[Task]] = {}
         completed = distributed.as_completed(loop=client.loop)
 
         def send(chunk: list[Task]) -> None:
-            future = client.submit(_run_chunk, run, order, here, chunk, pure=False)
+            future = client.submit(_run_chunk, run, order, here, crowds, chunk, pure=False)
             sent[future] = chunk
             completed.add(future)
 
@@ -85,9 +90,19 @@ def _batch(run: str, order: Order) -> Batch:
     return Batch(order)
 
 
-def _run_chunk(run: str, order: Order, folder: str, chunk: list[Task]) -> list[Outcome]:
+def _take_cores(crowds: Counter[str]) -> None:
+    """Dask's nanny holds each worker to one thread. Take this one's share of its machine instead."""
+    from distributed import comm, get_worker
+
+    if (worker := get_worker()).nanny:
+        share = max(1, cores() // max(1, crowds[comm.get_address_host(worker.address)]))
+        os.environ.update({name: str(share) for name in THREAD_LIMITS if os.getenv(name) == "1"})
+
+
+def _run_chunk(run: str, order: Order, folder: str, crowds: Counter[str], chunk: list[Task]) -> list[Outcome]:
     if not (order.output / FOLDER).is_dir():
         raise UsageError(f"a worker cannot see {order.output}; --cluster needs a shared file system")
+    _take_cores(crowds)
     given = {task.name: task.source for task in chunk}
     absolute = [replace(task, source=os.path.join(folder, task.source)) for task in chunk]
     return [replace(done, source=given[done.name or ""]) for done in _batch(run, order).run(absolute)]

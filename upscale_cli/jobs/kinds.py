@@ -101,13 +101,13 @@ def prepare(
 ) -> tuple[Job, Path]:
     """A job for one file, and where it goes: `output`, or a made-up name in that folder or the source's."""
     target = Path(output) if output else None
-    if target is not None and not target.is_dir():
-        if str(output).endswith(("/", os.sep)):
-            raise UsageError(f"{output}: no such folder")
+    if target is not None and not target.is_dir() and not os.fspath(output or "").endswith(("/", os.sep)):
         named = format_named(target.suffix) if target.suffix else None
         if named and request.format and named != request.format:
             raise UsageError(f"{target} is no name for a {request.format.name} file")
         return open_job(source, request.given(format=named or request.format), lane), target
     job, path = open_job(source, request, lane), source if isinstance(source, Path) else Path("stdin")
     tag = "_{}x{}".format(*job.route.target) if request.sizing.in_pixels else f"_x{float(job.route.factor):g}"
+    if target:
+        target.mkdir(parents=True, exist_ok=True)
     return job, (target or path.parent) / result_name(path, job.format, tag)

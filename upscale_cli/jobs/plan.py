@@ -5,16 +5,29 @@ import os
 import re
 import unicodedata
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.jobs.job import Report, cause
-from upscale_cli.jobs.kinds import kind_of, result_name
+from upscale_cli.jobs.kinds import PICTURE, kind_of, result_name
 from upscale_cli.jobs.records import FOLDER, Records
 from upscale_cli.jobs.request import Request
+
+RIVALS = 8  # how many of its other names are searched for a source's earlier result
+# What somebody may have meant to have enlarged, and what to do about it.
+LIKELY_WORK = {
+    **dict.fromkeys((".pdf",), "a PDF; take its pictures out, as `pdfimages -all` does"),
+    **dict.fromkeys((".zip", ".rar", ".7z", ".tar", ".tgz", ".epub"), "an archive; unpack it first"),
+    **dict.fromkeys((".svg", ".svgz", ".eps", ".ai"), "a vector drawing; export it at the size you want"),
+    **dict.fromkeys(
+        (".exr", ".hdr", ".xcf", ".kra", ".psb", ".pcx", ".jxr", ".djvu", ".dcm", ".fits", ".ktx", ".ktx2"),
+        "in a format that srup does not read; save it as TIFF or PNG",
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +52,7 @@ class Outcome:
     name: str | None = None
     why: str | None = None
     report: Report | None = None
+    notable: bool = False  # skipped, though it looks like work
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,7 @@ def plan(sources: Sequence[Path], output: Path, request: Request, tag: str, shar
             failed.append(entry.source)
         if shard.holds(place):
             result.left_out.append(entry)
-    tasks = list(_without_clashes(wishes))
+    tasks = list(_without_clashes(wishes, Records(output)))
     _protect_inputs(tasks, failed, output)
     result.pictures = len(tasks)
     result.tasks = sorted((task for task in tasks if shard.holds(task.name)), key=lambda task: task.name)
@@ -156,7 +170,8 @@ def _wish(source: str, place: str, request: Request, tag: str) -> Task | Outcome
             return _skip(source, "not a regular file")  # reading a pipe could block for ever
         size = os.path.getsize(source)
         if not (format := kind.result_format(path, request)):
-            return _skip(source, kind.passed_over)
+            why = LIKELY_WORK.get(path.suffix.lower(), kind.passed_over)
+            return Outcome(source, Status.SKIPPED, why=why, notable=why != PICTURE.passed_over)
     except (SrupError, OSError) as error:
         return Outcome(source, Status.FAILED, why=cause(error, str(path)))
     return Task(source, place.removesuffix(path.name) + result_name(path, format, tag), size)
@@ -167,38 +182,63 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
 
 
-def _without_clashes(wishes: list[tuple[str, Task]]) -> Iterator[Task]:
-    """A name goes to the source that has it already, else to the first. The rest add their extension."""
+def _other_names(place: str, name: str) -> Iterator[str]:
+    """For a result whose own name is taken: with the source's extension added, then a number."""
+    stem, suffix = os.path.splitext(name)
+    if (old := os.path.splitext(place)[1]).lower() not in (suffix.lower(), ""):
+        stem += "_" + old[1:]
+        yield stem + suffix
+    yield from (f"{stem}_{number}{suffix}" for number in itertools.count(2))
+
+
+def _without_clashes(wishes: list[tuple[str, Task]], records: Records) -> Iterator[Task]:
+    """A name goes to the source that had it before, else to one of that name, else to the first."""
     taken = {_folded(place[:end]) for place, _ in wishes for end, c in enumerate(place) if c == "/"}
-    losers = []
-    for place, task in sorted(wishes, key=lambda wish: wish[0] != wish[1].name):
-        if (name := _folded(task.name)) in taken:
-            losers.append((place, task))
-        else:
-            taken.add(name)
-            yield task
-    numbers: dict[str, Iterator[int]] = {}
-    for place, task in losers:
-        stem, suffix = os.path.splitext(task.name)
-        if (old := os.path.splitext(place)[1]).lower() not in (suffix.lower(), ""):
-            stem += "_" + old[1:]
-        for number in numbers.setdefault(_folded(stem + suffix), itertools.count(1)):
-            name = f"{stem}_{number}{suffix}" if number > 1 else stem + suffix
-            if _folded(name) not in taken:
-                break
+    wanted, resumed = Counter(_folded(task.name) for _, task in wishes), (records.output / FOLDER).is_dir()
+
+    def earlier(place: str, task: Task) -> str | None:
+        contested = wanted[_folded(task.name)] > 1
+        others = itertools.islice(_other_names(place, task.name), RIVALS if contested else 1)
+        for name in [task.name, *others] if contested else others:
+            if records.is_of(name, Path(task.source), by_content=contested):
+                return name
+        return None
+
+    def free(name: str) -> bool:
+        """If it was, it is taken now."""
+        before = len(taken)
         taken.add(_folded(name))
-        yield Task(task.source, name, task.size)
+        return len(taken) > before
+
+    unnamed = []
+    for place, task in wishes:
+        if resumed and (name := earlier(place, task)) and free(name):
+            yield replace(task, name=name)
+        else:
+            unnamed.append((place, task))
+    losers = []
+    for place, task in sorted(unnamed, key=lambda wish: wish[0] != wish[1].name):
+        if free(task.name):
+            yield task
+        else:
+            losers.append((place, task))
+    untried: dict[str, Iterator[str]] = {}  # shared, so that many rivals take no more than linear time
+    for place, task in losers:
+        names = _other_names(place, task.name)
+        names = untried.setdefault(_folded(first := next(names)), itertools.chain([first], names))
+        yield replace(task, name=next(filter(free, names)))
 
 
 def _protect_inputs(tasks: list[Task], failed: list[str], output: Path) -> None:
     """Not even --overwrite lets a batch replace an input: a second run would enlarge it again."""
 
-    def identity(path: str) -> tuple[int, int] | None:
+    def identity(path: str) -> tuple[int, int] | str | None:
         try:
             status = os.stat(path)
         except OSError:
             return None
-        return status.st_dev, status.st_ino
+        # Some network drives give every file the number 0.
+        return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(os.path.realpath(path))
 
     inputs = set(map(identity, failed + [task.source for task in tasks])) - {None}
     for task in tasks:

@@ -9,10 +9,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from upscale_cli.atomic import Occupied, as_private_as
 
 FOLDER = ".srup"
 VERSION = 1
@@ -67,7 +70,7 @@ class Records:
             "result": result_stamp,
             "recipe": recipe,
         }
-        with self._file(name).open("ab") as file:
+        with open(self._file(name), "ab", opener=as_private_as(source.stat())) as file:
             file.write(b"\n" + json.dumps(record).encode())  # the break first: it ends a line left torn
 
     def find(self, name: str, source: Path, recipe: str) -> Found:
@@ -88,17 +91,32 @@ class Records:
         """Whether srup ever wrote a result of this name."""
         return self._file(name).exists()
 
+    def is_of(self, name: str, source: Path, *, by_content: bool) -> bool:
+        """Whether the last result of this name was of this source; `by_content`, or of one since moved."""
+        for record in self._read(name):
+            with suppress(KeyError, TypeError, OSError):
+                moved = by_content and not os.path.lexists(record["path"])
+                return record["path"] == os.path.realpath(source) or (
+                    moved and _unchanged(source, record["source"])
+                )
+        return False
+
     def _describing(self, name: str) -> Iterator[dict[str, Any]]:
         """The records of the file that now has this name, newest first."""
-        if not self.made(name):
-            return
-        for line in reversed(self._file(name).read_bytes().splitlines()):
-            try:
-                record = json.loads(line)
-                if record["version"] == VERSION and _unchanged(self.output / name, record["result"]):
+        for record in self._read(name):
+            if record["version"] > VERSION:
+                raise Occupied(
+                    self.output / name, f"was recorded by a newer srup (format {record['version']})"
+                )
+            with suppress(KeyError, TypeError):
+                if _unchanged(self.output / name, record["result"]):
                     yield record
-            except (ValueError, KeyError, TypeError):  # torn by a kill or a full disk
-                continue
+
+    def _read(self, name: str) -> Iterator[dict[str, Any]]:
+        for line in reversed(self._file(name).read_bytes().splitlines() if self.made(name) else []):
+            with suppress(ValueError, KeyError, TypeError):  # torn by a kill or a full disk
+                if (record := json.loads(line))["version"] >= 1:
+                    yield record
 
     def _file(self, name: str) -> Path:
         return self.output / FOLDER / f".{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}"
