@@ -8,6 +8,7 @@ from mirror import server  # noqa: F401
 from upscale_cli.cli.app import run
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # VGG16 is downloaded once
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -26,6 +27,17 @@ def private_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+
+
+@pytest.fixture(scope="session")
+def vgg():
+    from upscale_cli.errors import SrupError
+    from upscale_cli.quality.scores.perceptual import vgg_file
+
+    try:
+        return vgg_file()
+    except SrupError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture

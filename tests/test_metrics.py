@@ -1,11 +1,16 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors import safe_open
 from skimage import color, data
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from torchmetrics.functional.image import dists, lpips
 
 from upscale_cli.errors import SrupError
 from upscale_cli.quality.scores import extra_metrics
@@ -70,13 +75,24 @@ def test_uqi_stays_in_range_on_flat_areas():
     assert extra_metrics.uqi(flat - 3, flat, 0) == pytest.approx(0, abs=1e-3)
 
 
-def test_lpips_gets_shaved_rgb_from_0_to_1(monkeypatch):
-    """A stand-in takes the place of the network, whose weights would have to be downloaded."""
+def test_lpips_and_dists_agree_with_torchmetrics(vgg, monkeypatch):
+    def vgg16(weights):
+        features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
+        with safe_open(vgg, "pt") as file:
+            features.load_state_dict(
+                {key: file.get_tensor(f"features.{key}") for key in features.state_dict()}
+            )
+        return SimpleNamespace(features=features)
 
-    def stand_in(net_type, normalize):
-        assert (net_type, normalize) == ("alex", True)
-        return lambda x, y: (x - y)[0, 0].sum()
-
-    monkeypatch.setattr("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", stand_in)
-    red = np.full((40, 44, 3), (255, 0, 0), np.uint8)
-    assert extra_metrics.choose(["lpips"])["lpips"](red, red * 0, 2) == 36 * 40
+    monkeypatch.setattr(lpips, "_get_tv_model_features", lambda name, pretrained: vgg16(None).features)
+    monkeypatch.setattr(dists, "vgg16", vgg16)
+    truth, chosen = data.astronaut()[80:150, 180:270], extra_metrics.choose(["lpips,dists"])
+    result = noisy(truth, 20)
+    x, y = (torch.tensor(pixels[2:-2, 2:-2]).permute(2, 0, 1)[None] / 255 for pixels in (result, truth))
+    theirs = {
+        "lpips": lpips.learned_perceptual_image_patch_similarity(x, y, "vgg", normalize=True),
+        "dists": dists.deep_image_structure_and_texture_similarity(x, y),
+    }
+    for name, score in theirs.items():
+        assert chosen[name](result, truth, 2) == pytest.approx(score.item(), rel=1e-3) and score > 0.1
+        assert chosen[name](truth, truth, 2) == pytest.approx(0, abs=1e-5)

@@ -32,15 +32,15 @@ def test_weights_of_format_1_open(tmp_path, network):
     torch.testing.assert_close(result, torch.full((1, 3, 4, 4), 0.25 + 3 * 0.125))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_run_of_each_format_resumes(srup, tmp_path, version):
+@pytest.mark.parametrize(("version", "network"), [(1, "swift"), (1, "photo"), (2, "photo"), (3, "swift")])
+def test_a_run_of_each_format_resumes(srup, tmp_path, version, network):
     (data := tmp_path / "data").mkdir()
     for seed in range(2):
         Image.fromarray(scene(32, 32, seed)).save(data / f"{seed}.png")
     recipe = {"optimizer": "soap", "lr": 1e-9, "weight_decay": 0, "schedule": "linear", "loss": "l1"}
     recipe |= {"polish": 0.25, "chroma": 0.5, "batch": 2, "crop": 12, "patch": 0, "clip": 1, "average": 0.9}
     recipe |= {"detail": 0.5, "damage": False, "drawings": 0, "seed": 0}
-    plan = {"network": "swift", "scale": 2, "options": {"channels": 4, "layers": 1}, "recipe": recipe}
+    plan = {"network": network, "scale": 2, "options": {"channels": 4, "layers": 1}, "recipe": recipe}
     plan |= {"data": [str(data)], "validation": None, "steps": 6, "minutes": None, "earlier": None}
     pictures = hashlib.sha256(b"[('0.png', (32, 32)), ('1.png', (32, 32))]").hexdigest()
     standing = {"step": 5, "seconds": 1, "pictures": pictures, "log": [{"step": 0, "minutes": 0, "psnr": 1}]}
@@ -54,7 +54,7 @@ def test_a_run_of_each_format_resumes(srup, tmp_path, version):
     header = json.dumps({"format": version, "plan": plan, "standing": standing})
     safetensors.torch.save_file(state, run / "checkpoint.safetensors", {"srup-run": header})
 
-    assert srup("train", "--out", run, "--resume", "--device", "cpu").code == 0
+    assert srup("train", "--out", run, "--resume", "-m", network, "--device", "cpu").code == 0
     tail = load(run / "weights.safetensors").tail
     torch.testing.assert_close(tail.bias, flat[8:20], atol=1e-6, rtol=0)
     torch.testing.assert_close(tail.weight.permute(0, 2, 3, 1).flatten(), flat[272:], atol=1e-6, rtol=0)

@@ -28,7 +28,8 @@ from upscale_cli.training import recipes
 from upscale_cli.training.data import pool, sources
 from upscale_cli.training.data.damage import damaged
 from upscale_cli.training.data.drawings import framed
-from upscale_cli.training.learning.optimizer import Optimizer, flatten, share_one_buffer
+from upscale_cli.training.data.ruin import ruined
+from upscale_cli.training.learning.optimizer import Optimizer
 from upscale_cli.training.learning.step import Stepper, take_crops
 from upscale_cli.training.warm_start import warm_start
 
@@ -110,6 +111,8 @@ def test_ctrl_c_then_resume_equals_never_stopping(srup, data, tmp_path, monkeypa
     stopped = srup(*command, "--out", tmp_path / "parts")
     assert (stopped.code, state_of(tmp_path / "parts")["count"]) == (130, 64)
     assert "has steps 120" in srup("train", "--out", tmp_path / "parts", "--resume", "--steps", 9).err
+    for change in (["--init", "swift"], ["--val", data], ["--tune", "lr=1"], ["--set", "layers=3"]):
+        assert srup("train", "--out", tmp_path / "parts", "--resume", *change).code == 2
     assert srup(*command, "--out", tmp_path / "parts", "--resume").code == 0
     torch.testing.assert_close(state_of(tmp_path / "parts"), state_of(tmp_path / "whole"), atol=0, rtol=0)
 
@@ -163,6 +166,10 @@ def test_every_bad_file_is_named_before_training(srup, data, tmp_path):
         "tiny",
     ]
     assert not (tmp_path / "run").exists()
+
+
+def test_pictures_in_subfolders_are_pointed_to(srup, data, tmp_path):
+    assert f"name each, as {data}" in srup("train", "--data", tmp_path, "--out", tmp_path / "run", *TINY).err
 
 
 def test_grey_alpha_and_deep_files_are_read_as_they_look(tmp_path):
@@ -224,12 +231,13 @@ def test_crops_of_input_and_truth_stay_aligned(turn, top, left, scale):
     )
 
 
+@pytest.mark.parametrize("damage", [damaged, ruined])
 @pytest.mark.parametrize("scale", [2, 3, 4])
-def test_damage_neither_shifts_nor_tints(scale):
+def test_damage_neither_shifts_nor_tints(scale, damage):
     sharp, rng = scene(144, 144), np.random.default_rng(0)
     clean, inputs = (
         shrink(sharp, scale).astype(float),
-        np.stack([damaged(sharp, scale, rng) for _ in range(150)]),
+        np.stack([damage(sharp, scale, rng) for _ in range(150)]),
     )
     error = inputs.mean(0) - clean
     assert np.abs(inputs - clean).mean() > 1.5
@@ -243,17 +251,17 @@ def test_adam_is_torchs_and_soap_is_faster_on_an_ill_conditioned_fit():
         torch.manual_seed(0)
         x = torch.randn(256, 24) @ (torch.randn(24, 24) * torch.logspace(0, -2, 24)[:, None])
         y, layer = x @ torch.randn(24, 6) / 5, torch.nn.Linear(24, 6)
-        parameters, weights = share_one_buffer(layer)
         recipe = recipes.Recipe("soap" if kind == "soap" else "adam", weight_decay=0, clip=0)
-        ours, theirs = Optimizer(parameters, weights, recipe), torch.optim.Adam(parameters, 5e-3)
+        ours, theirs = Optimizer(layer, recipe), torch.optim.Adam(layer.parameters(), 5e-3)
         ours.rate.fill_(5e-3)
         for step in range(1, 401):
             layer.zero_grad()
-            (loss := (layer(x) - y).square().mean()).backward()
+            loss = (layer(x) - y).square().mean()
             if kind == "torch":
+                loss.backward()
                 theirs.step()
             else:
-                ours.step(flatten([parameter.grad for parameter in parameters]))
+                ours.descend([loss], [None])
                 ours.renew_bases(step)
         return loss.item()
 
@@ -281,9 +289,9 @@ def test_a_recipe_file_changes_its_base(tmp_path):
     [
         ("", "is empty"),
         ("rate = 1", "unknown key 'rate'"),
-        ('batch = "8"', "whole number"),
-        ("lr = -1", "lr must be from"),
-        ("lr = nan", "lr must be from"),
+        ("batch = 8.5", "batch should be a valid integer, not 8.5"),
+        ("lr = -1", "lr should be greater than"),
+        ("lr = nan", "lr should be"),
         ("lr = 0,001", "not a TOML file"),
         ('base = "edsr"', "base must be"),
     ],

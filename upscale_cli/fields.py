@@ -1,15 +1,13 @@
 """Settings that users type, checked against the dataclass that holds them."""
 
 import tomllib
-import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from dataclasses import fields
+from typing import Any, TypeVar
 
 from upscale_cli.errors import UsageError
 
 T = TypeVar("T")
-_WORDS = {"on": True, "yes": True, "true": True, "off": False, "no": False, "false": False}
-_KINDS = {int: "a whole number", float: "a number", bool: "true or false"}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -22,27 +20,23 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
-            value = _WORDS.get(text.lower(), text)
+            value = text
         table[key.replace("-", "_")] = value
     return table
 
 
 def from_table(kind: type[T], table: Mapping[str, Any], where: str) -> T:
-    """Refuses unknown keys and values of the wrong type."""
-    hints, values = typing.get_type_hints(kind), {}
-    for key, value in table.items():
-        if key not in hints:
-            raise UsageError(f"{where}: unknown key '{key}'; the keys are {', '.join(hints)}")
-        hint = hints[key]
-        if typing.get_origin(hint) is Literal:
-            value = str(value).lower()
-            if value not in typing.get_args(hint):
-                raise UsageError(f"{where}: {key} must be one of {', '.join(typing.get_args(hint))}")
-        elif type(value) is hint or (hint, type(value)) == (float, int):
-            value = hint(value)
-        elif hint is int and type(value) is float and value.is_integer():
-            value = int(value)
-        else:
-            raise UsageError(f"{where}: {key} must be {_KINDS[hint]}, not {value!r}")
-        values[key] = value
-    return kind(**values)
+    """Refuses unknown keys, and values of the wrong type or out of range."""
+    from pydantic import TypeAdapter, ValidationError
+
+    keys = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    if unknown := [key for key in table if key not in keys]:
+        raise UsageError(f"{where}: unknown key '{unknown[0]}'; the keys are {', '.join(keys)}")
+    try:
+        return TypeAdapter(kind).validate_python(
+            {k: v.lower() if isinstance(v, str) else v for k, v in table.items()}
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        rule = first["msg"].removeprefix("Input ").partition(", unable")[0].partition(", got")[0]
+        raise UsageError(f"{where}: {first['loc'][0]} {rule}, not {first['input']!r}") from None

@@ -9,6 +9,7 @@ from upscale_cli.errors import UsageError
 
 DEFAULT_MODEL = "photo"
 DEFAULT_SCALE = 4
+DEFAULT_MINUTES = 30.0  # of training
 
 
 class Precision(StrEnum):

@@ -38,7 +38,7 @@ def command(
         list[str] | None,
         Option(
             metavar="NAMES",
-            help="Add mse, rmse, ms-ssim, vif and uqi, or all five with 'all'; lpips downloads.",
+            help="Add mse, rmse, ms-ssim, vif and uqi, or all five with 'all'; lpips and dists download.",
         ),
     ] = None,
     timed: Annotated[bool, Option("--time", help="Add the mean time for a picture.")] = False,

@@ -13,14 +13,12 @@ from typer import Option
 from upscale_cli import catalog
 from upscale_cli.cli import flags
 from upscale_cli.cli.console import note, progress_bar, say, say_json
-from upscale_cli.errors import UsageError
 from upscale_cli.fields import parse_assignments
-from upscale_cli.options import DEFAULT_SCALE, check_device
+from upscale_cli.options import DEFAULT_MINUTES, check_device
 
 if TYPE_CHECKING:
-    from upscale_cli.training.runs import Plan, Standing
+    from upscale_cli.training.runs import RunPlan, Standing
 
-DEFAULT_MINUTES = 30.0
 INTERRUPTED = 130
 
 
@@ -40,7 +38,9 @@ def command(
     options: flags.NetworkOptions = None,
     recipe: Annotated[
         str | None,
-        Option(help="best, photo, adscpn, adscpn-plus, cans, or a TOML file. By default, our best."),
+        Option(
+            help="best, photo, perceptual, adscpn, adscpn-plus, cans, or a TOML file. By default, our best."
+        ),
     ] = None,
     tune: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Change one key of the recipe. Repeatable.")
@@ -63,46 +63,23 @@ def command(
     json: flags.Json = False,
 ) -> None:
     """Train a network on a folder of pictures."""
-    from upscale_cli.training import recipes, runs, warm_start
+    from upscale_cli.training import runs
+    from upscale_cli.training.planning import Asked
 
     check_device(device)
-    stored, standing, state = runs.load_checkpoint(out) if resume else (None, runs.Standing(), None)
-    if stored:
-        plan, start = (
-            _as_stored(
-                stored, data, network=model and model.lower(), scale=scale, steps=steps, minutes=minutes
-            ),
-            None,
-        )
-        changed = (recipe or tune) and plan.recipe != recipes.find(
-            recipe or recipes.default_name(plan.network), plan.network, parse_assignments(tune or ())
-        )
-        if changed or not parse_assignments(options or ()).items() <= plan.options.items():
-            raise UsageError("--resume keeps the recipe and network; to change them, start anew with --init")
-    elif not data:
-        raise UsageError("--data is needed, unless a run is resumed")
-    elif any(
-        (out / name).exists() for name in (runs.CHECKPOINT, catalog.RUN_WEIGHTS, "log.csv", "curves.png")
-    ):
-        raise UsageError(f"{out} already holds a run: continue it with --resume, or choose another folder")
+    settings, changes = parse_assignments(options or ()), parse_assignments(tune or ())
+    asked = Asked(
+        data or [], model and model.lower(), scale, settings, recipe, changes, steps, minutes, init, val
+    )
+    start: Any
+    if resume:
+        stored, standing, start = runs.load_checkpoint(out)
+        plan = asked.resumed(stored)
     else:
-        scale = DEFAULT_SCALE if scale is None else scale
-        start, donor = warm_start.find_start(init, scale) if init else (None, None)
-        network = (model or (donor.network if donor else "swift")).lower()
-        plan = runs.Plan(
-            network,
-            scale,
-            (donor.config if donor and donor.network == network else {}) | parse_assignments(options or ()),
-            recipes.find(recipe or recipes.default_name(network), network, parse_assignments(tune or ())),
-            [str(folder.resolve()) for folder in data],
-            str(val.resolve()) if val else None,
-            steps,
-            minutes or (None if steps else DEFAULT_MINUTES),
-            donor.training if donor else None,
-        )
+        (plan, start), standing = asked.new(out), runs.Standing()
 
     leader = os.getenv("RANK", "0") == "0"
-    _train(plan, out, standing, state or start, device, compiled, leader)
+    _train(plan, out, standing, start, device, compiled, leader)
     if standing.progress(plan) < 1:
         if leader:
             note(f"stopped and saved at step {standing.step}; add --resume to continue")
@@ -115,20 +92,8 @@ def command(
         say(f"{weights}: {standing.best:.2f} dB held out, after {standing.step} steps in {spent:.1f} min")
 
 
-def _as_stored(plan: "Plan", data: list[Path] | None, **asked: Any) -> "Plan":
-    """The first command may be repeated with --resume, but not changed, except for where the data lies."""
-    from dataclasses import replace
-
-    for key, value in asked.items():
-        if value is not None and value != getattr(plan, key):
-            raise UsageError(
-                f"this run has {key} {getattr(plan, key)}; to change that, start anew with --init"
-            )
-    return replace(plan, data=[str(folder.resolve()) for folder in data]) if data else plan
-
-
 def _train(
-    plan: "Plan", out: Path, standing: "Standing", start: Any, device: str, compiled: bool, leader: bool
+    plan: "RunPlan", out: Path, standing: "Standing", start: Any, device: str, compiled: bool, leader: bool
 ) -> None:
     from upscale_cli.training.data.sources import BadData
     from upscale_cli.training.loop import train

@@ -19,12 +19,14 @@ from upscale_cli.engine.devices import choose_device
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.networks.build import build
 from upscale_cli.networks.files import save
+from upscale_cli.networks.photo import Photo
 from upscale_cli.options import cores
 from upscale_cli.training.calibration import add_int8
 from upscale_cli.training.data import sources
 from upscale_cli.training.data.pool import Pool, Round
+from upscale_cli.training.learning.objective import Objective
 from upscale_cli.training.learning.step import Stepper
-from upscale_cli.training.runs import Plan, Standing, save_checkpoint
+from upscale_cli.training.runs import RunPlan, Standing, save_checkpoint
 from upscale_cli.training.validation import Validator, hold_out
 from upscale_cli.training.warm_start import warm_start
 
@@ -52,7 +54,12 @@ def _joined(device_name: str) -> Iterator[torch.device]:
 
 class Trainer:
     def __init__(
-        self, plan: Plan, folder: Path, standing: Standing, device: torch.device, workers: ThreadPoolExecutor
+        self,
+        plan: RunPlan,
+        folder: Path,
+        standing: Standing,
+        device: torch.device,
+        workers: ThreadPoolExecutor,
     ) -> None:
         self.folder, self.standing, self.device = folder, standing, device
         recipe, scale = plan.recipe, plan.scale
@@ -73,15 +80,16 @@ class Trainer:
             self.held_out = sources.check([Path(plan.validation)], scale, 4 * scale, workers)
         else:
             found, self.held_out = hold_out(found)
-        self.pool = Pool(found, scale, recipe, workers)
+        self.pool = Pool(found, scale, recipe, workers, told=isinstance(self.network, Photo))
 
     def prepare(self, start: Path | dict[str, Tensor] | None, compiled: bool) -> None:
         if isinstance(start, Path):
             warm_start(self.network, start)
-        self.validator = Validator(self.network, self.held_out, self.plan.recipe, self.device)
-        self.stepper = Stepper(self.network, self.pool, self.device, compiled)
+        objective = Objective(self.plan.recipe, self.plan.scale, self.device, compiled)
+        self.validator = Validator(self.network, self.held_out, objective)
+        self.stepper = Stepper(self.network, self.pool, objective, compiled)
         if isinstance(start, dict):
-            for name, tensor in self.stepper.optimizer.state().items():
+            for name, tensor in self.stepper.state().items():
                 tensor.copy_(start[name])
 
     def run(self, stop: threading.Event, report: Callable[[Standing, float], None]) -> None:
@@ -134,19 +142,21 @@ class Trainer:
         return loss, seconds, votes > 0
 
     def _check(self, losses: list[float]) -> None:
-        """Score the averaged weights, and store them if they are the best yet."""
+        """Score the averaged weights, and store them if the objective prefers them."""
         plan, standing, optimizer = self.plan, self.standing, self.stepper.optimizer
         sound = math.isfinite(sum(losses)) and bool(
             optimizer.averaged.abs().max() < torch.finfo(torch.half).max
         )
-        psnr = self.validator.score(optimizer.averaged) if sound else -math.inf
-        if psnr < standing.best - COLLAPSE:
+        scores = self.validator.score(optimizer.averaged) if sound else {"psnr": -math.inf}
+        if scores["psnr"] < max((row["psnr"] for row in standing.log), default=0) - COLLAPSE:
             raise SrupError(
                 f"training diverged by step {standing.step}; {self.folder / RUN_WEIGHTS} keeps the last good "
                 f"weights ({standing.best:.2f} dB). Try --tune lr={plan.recipe.lr / 4:g}"
             )
-        row = {"step": standing.step, "minutes": round(standing.seconds / 60, 3), "psnr": round(psnr, 4)}
-        if psnr >= standing.best and self.stepper.rank == 0:
+        row = {"step": standing.step, "minutes": round(standing.seconds / 60, 3)} | scores
+        if keeps := self.stepper.objective.keeps(row, standing.log):
+            standing.kept = len(standing.log)
+        if keeps and self.stepper.rank == 0:
             self.folder.mkdir(parents=True, exist_ok=True)
             hardware = torch.cuda.get_device_name() if self.device.type == "cuda" else self.device.type
             story = {"recipe": asdict(plan.recipe), "pictures": len(self.pool.sources), "device": hardware}
@@ -158,11 +168,11 @@ class Trainer:
 
     def _checkpoint(self) -> None:
         if self.stepper.rank == 0:
-            save_checkpoint(self.folder, self.plan, self.standing, self.stepper.optimizer.state())
+            save_checkpoint(self.folder, self.plan, self.standing, self.stepper.state())
 
 
 def train(
-    plan: Plan,
+    plan: RunPlan,
     folder: Path,
     standing: Standing,
     start: Path | dict[str, Tensor] | None,

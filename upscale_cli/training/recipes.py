@@ -3,51 +3,51 @@
 import tomllib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from annotated_types import Interval
 
 from upscale_cli.errors import UsageError
 from upscale_cli.fields import from_table
 
 WARM_UP_STEPS = 100
-_LIMITS = {
-    "lr": (1e-9, 1e3),
-    "weight_decay": (0, 1),
-    "polish": (0, 1),
-    "chroma": (0, 10),
-    "batch": (1, 4096),
-    "crop": (8, 1024),
-    "patch": (0, 1024),
-    "clip": (0, 1e6),
-    "average": (0, 0.99999),
-    "detail": (0, 4),
-    "drawings": (0, 0.9),
-    "seed": (0, 2**32),
-}
+Share = Annotated[float, Interval(ge=0, le=1)]
+Weight = Annotated[float, Interval(ge=0, le=100)]
 
 
 @dataclass(frozen=True)
 class Recipe:
     optimizer: Literal["soap", "adam"] = "soap"
-    lr: float = 1.5e-3
-    weight_decay: float = 0.03
+    lr: Annotated[float, Interval(ge=1e-9, le=1e3)] = 1.5e-3
+    weight_decay: Share = 0.03
     schedule: Literal["linear", "halving", "constant"] = "linear"
     loss: Literal["l1", "mse"] = "l1"
-    polish: float = 0.25  # the last share of the run, which minimises each crop's RMS error instead
-    chroma: float = 0.5  # how much an error in colour counts, against one in brightness
-    batch: int = 16
-    crop: int = 40  # side of a crop in input pixels
-    patch: int = 0  # side of a crop in output pixels; if set, it replaces `crop`
-    clip: float = 1.0  # largest norm of the gradient; 0 for none
-    average: float = 0.999  # decay of the averaged weights; 0 for none
-    detail: float = 0.5  # a tile is drawn in proportion to its detail to this power
+    polish: Share = 0.25  # the run's last share, which minimises each crop's RMS error instead
+    chroma: Weight = 0.5  # how much an error in colour counts, against one in brightness
+    batch: Annotated[int, Interval(ge=1, le=4096)] = 16
+    crop: Annotated[int, Interval(ge=8, le=1024)] = 40  # side of a crop in input pixels
+    patch: Annotated[int, Interval(ge=0, le=1024)] = (
+        0  # side of a crop in output pixels; if set, it replaces `crop`
+    )
+    clip: Annotated[float, Interval(ge=0, le=1e6)] = 1.0  # largest norm of the gradient; 0 for none
+    average: Annotated[float, Interval(ge=0, le=0.99999)] = 0.999  # decay of the averaged weights; 0 for none
+    detail: Annotated[float, Interval(ge=0, le=4)] = (
+        0.5  # a tile is drawn in proportion to its detail to this power
+    )
     damage: bool = False  # real-world damage instead of clean bicubic inputs
-    drawings: float = 0.02  # share of tiles that are generated text and line art
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for key, (low, high) in _LIMITS.items():
-            if not low <= getattr(self, key) <= high:
-                raise UsageError(f"recipe: {key} must be from {low:g} to {high:g}")
+    drawings: Annotated[float, Interval(ge=0, le=0.9)] = (
+        0.02  # share of tiles that are generated text and line art
+    )
+    severe: Share = 0  # with `damage`, the share of inputs that may be blurred, noisy and saved again
+    cartoons: Annotated[float, Interval(ge=0, le=0.9)] = 0  # share of tiles that are generated cartoons
+    variety: Share = 0  # share of tiles that are zoomed out a little, or have other colours
+    crisp: Annotated[float, Interval(ge=0, le=4)] = 0  # how much the truths' edges are steepened
+    fourier: Weight = 0  # weight of the error's mean magnitude over all frequencies
+    lpips: Weight = 0  # weights of the perceptual losses
+    dists: Weight = 0
+    adversary: Weight = 0  # a critic's pull on the result, against that of all other losses
+    grid: Weight = 0  # weight of the error that repeats with each input pixel
+    seed: Annotated[int, Interval(ge=0, le=2**32)] = 0
 
     def input_side(self, scale: int) -> int:
         return max(4, self.patch // scale) if self.patch else self.crop
@@ -71,9 +71,12 @@ _PAPER = {
     "polish": 0,
 }
 _ADSCPN = {**_PAPER, "loss": "l1", "lr": 5e-4, "schedule": "halving", "batch": 16}
+_PHOTO = {"damage": True, "drawings": 0.04, "severe": 0.6, "cartoons": 0.12, "variety": 0.4}
+_PERCEPTUAL = {"lpips": 0.2, "dists": 0.15, "adversary": 0.3, "grid": 0.5, "crisp": 0.8}
 NAMED: dict[str, dict[str, object]] = {
     "best": {},
-    "photo": {"damage": True, "drawings": 0.04},
+    "photo": _PHOTO,
+    "perceptual": {**_PHOTO, **_PERCEPTUAL, "lr": 4e-4, "polish": 0, "chroma": 1, "crop": 48},
     "adscpn": {**_ADSCPN, "patch": 96},
     "adscpn-plus": {**_ADSCPN, "patch": 192},
     "cans": {**_PAPER, "loss": "mse", "lr": 3e-4, "schedule": "constant", "batch": 32, "crop": 32},
@@ -99,8 +102,9 @@ def find(name: str, network: str, changes: dict[str, object]) -> Recipe:
     base = str(table.pop("base", default_name(network))).lower()
     if base not in NAMED:
         raise UsageError(f"{name}: base must be one of {', '.join(NAMED)}")
-    recipe = from_table(Recipe, NAMED[base], base)
-    for where, layer in ((name, table), ("--tune", changes)):
-        # Whoever names a crop means it, even over a base that names a patch.
-        recipe = from_table(Recipe, asdict(recipe) | ({"patch": 0} if "crop" in layer else {}) | layer, where)
-    return recipe
+    return changed(changed(from_table(Recipe, NAMED[base], base), table, name), changes, "--tune")
+
+
+def changed(recipe: Recipe, changes: dict[str, object], where: str) -> Recipe:
+    # Whoever names a crop means it, even over a base that names a patch.
+    return from_table(Recipe, asdict(recipe) | ({"patch": 0} if "crop" in changes else {}) | changes, where)

@@ -16,13 +16,14 @@ from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.training.curves import draw_curves
 from upscale_cli.training.recipes import Recipe
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+FORMER_PHOTO = {"channels": 48, "layers": 16, "branch": False}
 CHECKPOINT = "checkpoint.safetensors"
-LOG_COLUMNS = ("step", "minutes", "lr", "loss", "psnr")
+LOG_COLUMNS = ("step", "minutes", "lr", "loss", "psnr")  # and whatever else the objective scores
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """All that was asked for. A resumed run takes it from the checkpoint."""
 
     network: str
@@ -34,6 +35,7 @@ class Plan:
     steps: int | None  # with both budgets, whichever is spent first ends the run
     minutes: float | None
     earlier: dict[str, Any] | None = None  # how the weights that it starts from were trained
+    init: str | None = None  # what those weights were called
 
 
 @dataclass
@@ -44,23 +46,25 @@ class Standing:
     seconds: float = 0
     pictures: str = ""  # a digest of their names and sizes
     log: list[dict[str, float]] = field(default_factory=list)
+    kept: int = 0  # the row of the log whose weights are stored
 
-    def progress(self, plan: Plan) -> float:
+    def progress(self, plan: RunPlan) -> float:
         by_time = self.seconds / 60 / plan.minutes if plan.minutes else 0
         return min(1, max(by_time, self.step / plan.steps if plan.steps else 0))
 
     @property
     def best(self) -> float:
-        return max((row["psnr"] for row in self.log), default=0)
+        """The stored weights' PSNR."""
+        return self.log[self.kept]["psnr"] if self.log else 0
 
 
-def save_checkpoint(folder: Path, plan: Plan, standing: Standing, state: dict[str, Tensor]) -> None:
+def save_checkpoint(folder: Path, plan: RunPlan, standing: Standing, state: dict[str, Tensor]) -> None:
     header = json.dumps({"format": FORMAT_VERSION, "plan": asdict(plan), "standing": asdict(standing)})
     tensors = {name: tensor.cpu() for name, tensor in state.items()}
     with staged(folder / CHECKPOINT, overwrite=True) as file:
         file.write(safetensors.torch.save(tensors, {"srup-run": header}))
     table = io.StringIO()
-    writer = csv.DictWriter(table, LOG_COLUMNS)
+    writer = csv.DictWriter(table, [*LOG_COLUMNS, *standing.log[0].keys() - LOG_COLUMNS])
     writer.writeheader()
     writer.writerows(standing.log)
     with staged(folder / "log.csv", overwrite=True) as file:
@@ -69,7 +73,7 @@ def save_checkpoint(folder: Path, plan: Plan, standing: Standing, state: dict[st
         draw_curves(standing.log).save(file, "PNG")
 
 
-def load_checkpoint(folder: Path) -> tuple[Plan, Standing, dict[str, Tensor]]:
+def load_checkpoint(folder: Path) -> tuple[RunPlan, Standing, dict[str, Tensor]]:
     path = folder / CHECKPOINT
     if not path.is_file():
         raise UsageError(f"{folder} holds no run to resume")
@@ -80,7 +84,12 @@ def load_checkpoint(folder: Path) -> tuple[Plan, Standing, dict[str, Tensor]]:
             raise SrupError(f"{path}: written by a newer srup (run format {header['format']})")
         if header["format"] == 1 and header["plan"]["network"] == "swift":  # it left out its defaults
             header["plan"]["options"] = {"channels": 32, "layers": 20} | header["plan"]["options"]
-        plan = Plan(**header["plan"] | {"recipe": Recipe(**header["plan"]["recipe"])})
+        if header["format"] < 3:  # photo was a plain chain, and every run kept its highest PSNR
+            if header["plan"]["network"] == "photo":
+                header["plan"]["options"] = FORMER_PHOTO | header["plan"]["options"]
+            scores = [row["psnr"] for row in header["standing"].get("log", [])]
+            header["standing"]["kept"] = scores.index(max(scores)) if scores else 0
+        plan = RunPlan(**header["plan"] | {"recipe": Recipe(**header["plan"]["recipe"])})
         return plan, Standing(**header["standing"]), safetensors.torch.load_file(path)
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise SrupError(f"{path}: not a readable checkpoint ({error})") from error

@@ -13,8 +13,8 @@ from upscale_cli.networks.network import Network
 from upscale_cli.quality.scores.metrics import psnr
 from upscale_cli.training.data.pool import TILE, cut
 from upscale_cli.training.data.sources import Source
+from upscale_cli.training.learning.objective import Objective
 from upscale_cli.training.learning.optimizer import share_one_buffer
-from upscale_cli.training.recipes import Recipe
 
 MOST_PICTURES = 32
 CEILING = 60.0  # dB; a blank tile, scoring infinity, must not decide the mean
@@ -32,22 +32,33 @@ def hold_out(sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
 class Validator:
     """Holds a second copy of the network, for the averaged weights."""
 
-    def __init__(
-        self, network: Network, sources: Sequence[Source], recipe: Recipe, device: torch.device
-    ) -> None:
+    def __init__(self, network: Network, sources: Sequence[Source], objective: Objective) -> None:
+        self.objective, device = objective, objective.device
         self.network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
         self.weights = share_one_buffer(self.network)[1]
-        rng, scale, recipe = np.random.default_rng(0), network.scale, replace(recipe, drawings=0)
+        rng, scale, recipe = (
+            np.random.default_rng(0),
+            network.scale,
+            replace(objective.recipe, drawings=0, cartoons=0, variety=0),
+        )
         self.tiles = [cut(source.pixels(), TILE // scale, scale, recipe, rng) for source in sources]
 
-    def score(self, weights: Tensor) -> float:
+    def score(self, weights: Tensor) -> dict[str, float]:
+        """PSNR; and the perceptual distance, if the objective has one."""
         self.weights.copy_(weights)
+        truths, distances = (sharp for _, sharp in self.tiles), []
+
+        def upload(pixels: np.ndarray) -> Tensor:
+            return torch.tensor(pixels, device=weights.device)[None].permute(0, 3, 1, 2) / 255
 
         def enlarge(small: np.ndarray) -> np.ndarray:
-            x = torch.tensor(small, device=weights.device)[None].permute(0, 3, 1, 2) / 255
-            return self.network(x)[0].permute(1, 2, 0).mul(255).round().clamp(0, 255).byte().cpu().numpy()
+            result = self.network(upload(small)).clamp(0, 1)
+            if self.objective.perception:
+                distances.append(self.objective.distance(result, upload(next(truths))))
+            return result[0].permute(1, 2, 0).mul(255).round().byte().cpu().numpy()
 
-        return self.mean_psnr(enlarge)
+        scores = {"psnr": round(self.mean_psnr(enlarge), 4)}
+        return scores | ({"distance": round(float(np.mean(distances)), 6)} if distances else {})
 
     def mean_psnr(self, enlarge: Callable[[np.ndarray], np.ndarray]) -> float:
         scores = [psnr(enlarge(small), sharp, self.network.scale) for small, sharp in self.tiles]

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from upscale_cli import catalog
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.files import load
 from upscale_cli.networks.network import Network
-from upscale_cli.networks.swift import Swift
 
 
 def find_start(name: str, scale: int) -> tuple[Path, catalog.Header]:
@@ -32,7 +31,7 @@ def warm_start(network: Network, path: Path) -> None:
     """Copy the weights. From another scale, a one-layer upsampler is resampled, and others start anew."""
     donor = load(path)
     state = donor.state_dict()
-    if donor.scale != network.scale and isinstance(donor, Swift):
+    if donor.scale != network.scale and isinstance(donor.tail, nn.Conv2d):
         for key in ("tail.weight", "tail.bias"):
             state[key] = _resampled(state[key], donor.scale, network.scale)
     elif donor.scale != network.scale:

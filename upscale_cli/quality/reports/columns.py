@@ -35,6 +35,7 @@ COLUMNS = {
     "vif": Column("VIF", 4),
     "uqi": Column("UQI", 4),
     "lpips": Column("LPIPS", 4),
+    "dists": Column("DISTS", 4),
     "params": Column("K params", 1, 1e3),
     "static_params": Column("K static", 1, 1e3),
     "stored_params": Column("K stored", 1, 1e3),

@@ -1,20 +1,23 @@
 """The metrics that `eval` can report: PSNR and SSIM always, and the CANS paper's others on request."""
 
-import contextlib
 import math
-import sys
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from upscale_cli.errors import SrupError, UsageError, import_extra
+from upscale_cli.errors import UsageError, import_extra
 from upscale_cli.quality.scores.metrics import PEAK, WINDOW, luma, mse, psnr, shaved, ssim
+
+if TYPE_CHECKING:
+    from upscale_cli.quality.scores.perceptual import Perception
 
 Metric = Callable[[np.ndarray, np.ndarray, int], float]  # result, truth, shave
 
 _UQI_ROWS = 32
+_ONE_AT_A_TIME = threading.Lock()  # VGG takes about 1.5 kB for each pixel
 
 
 def choose(requests: Iterable[str]) -> dict[str, Metric]:
@@ -27,14 +30,17 @@ def choose(requests: Iterable[str]) -> dict[str, Metric]:
             chosen |= offline
         elif key in offline:
             chosen[key] = offline[key]
-        elif key == "lpips":
-            chosen[key] = _load_lpips()
+        elif key in ("lpips", "dists"):
+            _perception()  # downloads before any work
+            chosen[key] = partial(_perceived, key)
         elif key == "qnr":
             raise UsageError(
                 "QNR scores pansharpening and needs a panchromatic band, which these pictures lack"
             )
         elif key not in chosen:
-            raise UsageError(f"unknown metric '{name}': choose from mse, rmse, ms-ssim, vif, uqi, lpips, all")
+            raise UsageError(
+                f"unknown metric '{name}': choose from mse, rmse, ms-ssim, vif, uqi, lpips, dists, all"
+            )
     if chosen.keys() & {"ms_ssim", "vif", "uqi"}:
         _library()  # a missing extra is named before any work
     return chosen
@@ -68,23 +74,22 @@ def uqi(result: np.ndarray, truth: np.ndarray, shave: int) -> float:
     return float(sum(index(x[rows], y[rows], reduction="sum") for rows in strips)) / (height * width)
 
 
-def _load_lpips() -> Metric:
-    library = import_extra("torchmetrics.image.lpip", "metrics", "LPIPS")
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # torch announces the download among our results
-            distance = library.LearnedPerceptualImagePatchSimilarity(net_type="alex", normalize=True)
-    except OSError as error:
-        raise SrupError(f"cannot download AlexNet, which LPIPS needs: {error}") from error
-    one_at_a_time = threading.Lock()  # a torchmetrics object keeps state between calls
+@cache
+def _perception() -> "Perception":
+    import_extra("torchmetrics", "metrics", "LPIPS or DISTS")
+    from upscale_cli.quality.scores.perceptual import Perception
 
-    def lpips(result: np.ndarray, truth: np.ndarray, shave: int) -> float:
-        import torch
+    return Perception()
 
-        pair = shaved(result, truth, shave, least=32)
-        with one_at_a_time:
-            return float(distance(*(torch.tensor(pixels).permute(2, 0, 1)[None] / PEAK for pixels in pair)))
 
-    return lpips
+def _perceived(name: str, result: np.ndarray, truth: np.ndarray, shave: int) -> float:
+    import torch
+
+    pair, perception = shaved(result, truth, shave, least=32), _perception()
+    with _ONE_AT_A_TIME:
+        pictures = (torch.tensor(pixels)[None].permute(0, 3, 1, 2) / PEAK for pixels in pair)
+        features = (perception.features(picture, l2=name == "dists") for picture in pictures)
+        return float(getattr(perception, name)(*features))
 
 
 def _lumas(result: np.ndarray, truth: np.ndarray, shave: int, least: int) -> list[Any]:

@@ -39,7 +39,12 @@ def find_pairs(
         raise SrupError(f"{folder} holds both {originals[0].name} and {originals[1].name}: name one of them")
     truths, smalls = (_pictures(originals[0]), None) if originals else _side_by_side(folder, scale)
     if not truths:
-        raise SrupError(f"{originals[0] if originals else folder} holds no pictures")
+        folder = originals[0] if originals else folder
+        if inner := next((path for path in _visible(folder) if path.is_dir()), None):
+            raise SrupError(
+                f"{folder} holds no pictures itself, and subfolders are not read: name each, as {inner}"
+            )
+        raise SrupError(f"{folder} holds no pictures")
     if inputs:
         smalls = _pictures(_for_scale(inputs, scale) or inputs)
     elif originals:

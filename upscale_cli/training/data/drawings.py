@@ -12,7 +12,7 @@ OVERSAMPLE = 2
 LETTERS = list(string.ascii_lowercase * 3 + string.ascii_uppercase + string.digits + " " * 18 + ".,-()")
 
 
-def _colour(rng: Generator) -> tuple[int, ...]:
+def any_colour(rng: Generator) -> tuple[int, ...]:
     kind = rng.random()
     if kind < 0.25:
         return (int(rng.choice([0, 255])),) * 3
@@ -86,7 +86,7 @@ def _boxes(side: int, scale: int, rng: Generator) -> np.ndarray:
 def drawing(photograph: np.ndarray, scale: int, rng: Generator) -> np.ndarray:
     """A tile of `photograph`'s size, drawn on plain paper or over the photograph."""
     side = max(photograph.shape[:2])
-    tile = Image.new("RGB", (side, side), _colour(rng))
+    tile = Image.new("RGB", (side, side), any_colour(rng))
     if rng.random() < 0.5:
         tile.paste(Image.fromarray(photograph))
     for layer in range(rng.integers(1, 4)):
@@ -98,7 +98,7 @@ def drawing(photograph: np.ndarray, scale: int, rng: Generator) -> np.ndarray:
             mask *= (x - middle_x) * across > (middle_y - y) * down
         if pattern is not _boxes and rng.random() < 0.5:
             mask = cv2.GaussianBlur(mask, (0, 0), rng.uniform(0.4, 0.8))
-        tile.paste(_colour(rng), mask=Image.fromarray(mask))
+        tile.paste(any_colour(rng), mask=Image.fromarray(mask))
     return np.asarray(tile)[: photograph.shape[0], : photograph.shape[1]]
 
 

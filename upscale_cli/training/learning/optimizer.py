@@ -8,9 +8,14 @@ from collections.abc import Sequence
 from itertools import groupby
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
+from upscale_cli.engine.devices import has_native_bf16
 from upscale_cli.training.recipes import Recipe
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, has_native_bf16(device), cache_enabled=False)
 
 
 def _matrix_shape(parameter: Tensor) -> tuple[int, ...]:
@@ -37,13 +42,15 @@ def share_one_buffer(network: nn.Module) -> tuple[list[nn.Parameter], Tensor]:
 
 def _next_basis(covariance: Tensor, basis: Tensor) -> Tensor:
     """One round of orthogonal iteration. Cholesky QR, because a GPU batches it and does not batch QR."""
-    covariance, basis = covariance.double(), basis.double()
+    home = basis.device
+    place = "cpu" if home.type == "mps" else home  # Apple's GPUs have no float64
+    covariance, basis = covariance.to(place).double(), basis.to(place).double()
     trace = covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
     columns = covariance @ basis / (trace + 1e-30) + 1e-6 * basis  # the shift bounds the condition number
     order = (basis * columns).sum(1, keepdim=True).argsort(descending=True, stable=True)
     columns = columns.take_along_dim(order, 2)
     upper = torch.linalg.cholesky_ex(columns.mT @ columns, upper=True).L
-    return torch.linalg.solve_triangular(upper, columns, upper=True, left=False).float()
+    return torch.linalg.solve_triangular(upper, columns, upper=True, left=False).float().to(home)
 
 
 class _Stack:
@@ -63,7 +70,9 @@ class _Stack:
 
 
 class Optimizer:
-    def __init__(self, parameters: Sequence[Tensor], weights: Tensor, recipe: Recipe) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        parameters, weights = share_one_buffer(network.requires_grad_())
+        self.parameters = parameters
         self.weights, self.recipe, soap = weights, recipe, recipe.optimizer == "soap"
         self.betas = (0.95, 0.99) if soap else (0.9, 0.999)
         self.epsilon = 1e-12 if soap else 1e-8
@@ -86,7 +95,15 @@ class Optimizer:
         names = ("left", "right", "left_covariance", "right_covariance")
         return own | {f"{i}.{name}": getattr(s, name) for i, s in enumerate(self.stacks) for name in names}
 
-    def step(self, gradient: Tensor) -> None:
+    def descend(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
+        """One step, from each output's gradient; a loss has None. All processes take the same step."""
+        gradient = flatten(torch.autograd.grad(outputs, self.parameters, gradients))  # type: ignore[arg-type]
+        if distributed.is_initialized():
+            distributed.all_reduce(gradient.div_(distributed.get_world_size()))
+        with torch.no_grad():
+            self._step(gradient)
+
+    def _step(self, gradient: Tensor) -> None:
         """Overwrites `gradient`."""
         (beta1, beta2), recipe = self.betas, self.recipe
         if recipe.clip:

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, distributed
 
-from upscale_cli.engine.devices import has_native_bf16
 from upscale_cli.networks.network import Network
+from upscale_cli.networks.photo import Photo
 from upscale_cli.training.data.pool import Pool, Round
-from upscale_cli.training.learning.optimizer import Optimizer, flatten, share_one_buffer
-from upscale_cli.training.recipes import Recipe
+from upscale_cli.training.learning.objective import Objective
+from upscale_cli.training.learning.optimizer import Optimizer, mixed_precision
+
+ESTIMATOR_WEIGHT = 0.02  # it shares no weights with the rest, so this only keeps it clear of the clipping
 
 
 def take_crops(tiles: Tensor, crops: Tensor, side: int, scale: int) -> Tensor:
@@ -22,48 +24,37 @@ def take_crops(tiles: Tensor, crops: Tensor, side: int, scale: int) -> Tensor:
     return (tiles[tile, top * scale + rows, left * scale + columns] / 255).permute(0, 3, 1, 2)
 
 
-def measure(result: Tensor, truth: Tensor, recipe: Recipe, polishing: Tensor) -> Tensor:
-    error = result - truth
-    if recipe.chroma != 1:
-        luma = (0.299 * error[:, 0] + 0.587 * error[:, 1] + 0.114 * error[:, 2])[:, None]
-        error = torch.lerp(luma, error, recipe.chroma)
-    plain = error.abs().mean() if recipe.loss == "l1" else error.square().mean()
-    if not recipe.polish:
-        return plain
-    # L1 learns faster, but this is closer to what a mean of PSNRs rewards.
-    return torch.lerp(plain, (error.square().mean((1, 2, 3)) + 1e-7).sqrt().mean(), polishing)
-
-
 class Stepper:
-    def __init__(self, network: Network, pool: Pool, device: torch.device, compiled: bool) -> None:
-        self.network, self.pool, self.device, self.recipe = (
-            network.to(device).train(),
-            pool,
-            device,
-            pool.recipe,
-        )
-        self.parameters, weights = share_one_buffer(network.requires_grad_())
-        self.optimizer = Optimizer(self.parameters, weights, self.recipe)
-        self.loss_sum, self.polishing = weights.new_zeros(()), weights.new_zeros(())
+    def __init__(self, network: Network, pool: Pool, objective: Objective, compiled: bool) -> None:
+        self.pool, self.objective, self.device, self.recipe = pool, objective, objective.device, pool.recipe
+        self.network = network.to(self.device).train()
+        self.optimizer = Optimizer(network, self.recipe)
+        self.loss_sum = torch.zeros((), device=self.device)
         self.world, self.rank = (
             (distributed.get_world_size(), distributed.get_rank()) if distributed.is_initialized() else (1, 0)
         )
-        self.take_crops, self.measure = take_crops, measure
+        self.take_crops = take_crops
         if compiled:
             for block in network.repeated():
                 block.compile(dynamic=False)
-            self.take_crops, self.measure = (torch.compile(f, dynamic=False) for f in (take_crops, measure))  # type: ignore[assignment]
+            self.take_crops = torch.compile(take_crops, dynamic=False)  # type: ignore[assignment]
         self.run: Callable[[], None] | None = None
 
+    def state(self) -> dict[str, Tensor]:
+        """Everything that a step changes, by reference."""
+        critic = self.objective.critic_optimizer
+        return self.optimizer.state() | {
+            f"critic.{k}": v for k, v in (critic.state() if critic else {}).items()
+        }
+
     def load(self, data: Round) -> None:
-        small, sharp = torch.from_numpy(data.small), torch.from_numpy(data.sharp)
+        tiles = [torch.from_numpy(part) for part in (data.small, data.sharp, data.levels)]
         self.table = torch.from_numpy(data.crops[:, self.rank :: self.world]).to(self.device)
         if self.run and self.device.type == "cuda":  # the graph reads fixed addresses
-            self.small.copy_(small)
-            self.sharp.copy_(sharp)
+            for held, part in zip(self.tiles, tiles, strict=True):
+                held.copy_(part)
         else:
-            self.small: Tensor = small.to(self.device)
-            self.sharp: Tensor = sharp.to(self.device)
+            self.tiles: list[Tensor] = [part.to(self.device) for part in tiles]
             self.crops = self.table[0].clone()
         self.run = self.run or (
             self._capture() if self.device.type == "cuda" and self.world == 1 else self._step
@@ -72,8 +63,9 @@ class Stepper:
     def __call__(self, step: int, progress: float) -> None:
         assert self.run
         self.crops.copy_(self.table[step % self.pool.steps])
-        self.optimizer.rate.fill_(self.recipe.rate(step, progress))
-        self.polishing.fill_(progress > 1 - self.recipe.polish)
+        for optimizer in filter(None, (self.optimizer, self.objective.critic_optimizer)):
+            optimizer.rate.fill_(self.recipe.rate(step, progress))
+        self.objective.polishing.fill_(progress > 1 - self.recipe.polish)
         self.run()
 
     def take_loss(self) -> float:
@@ -83,23 +75,24 @@ class Stepper:
         return total
 
     def _step(self) -> None:
-        small = self.take_crops(self.small, self.crops, self.pool.crop, 1)
-        sharp = self.take_crops(self.sharp, self.crops, self.pool.crop, self.pool.scale)
-        with torch.autocast(
-            self.device.type, torch.bfloat16, has_native_bf16(self.device), cache_enabled=False
-        ):
-            result = self.network(small)
-        loss = self.measure(result, sharp, self.recipe, self.polishing)
-        gradient = flatten(torch.autograd.grad(loss, self.parameters))
-        if self.world > 1:
-            distributed.all_reduce(gradient.div_(self.world))
-        with torch.no_grad():
-            self.optimizer.step(gradient)
-            self.loss_sum += loss
+        network, crops = self.network, self.crops
+        small = self.take_crops(self.tiles[0], crops, self.pool.crop, 1)
+        sharp = self.take_crops(self.tiles[1], crops, self.pool.crop, self.pool.scale)
+        misjudged = []
+        with mixed_precision(self.device):
+            if isinstance(network, Photo):
+                true, told = self.tiles[2][crops[:, 0]].chunk(2, 1)
+                result, guess = network(small, told), network.estimator(network.centred(small))
+                misjudged.append(ESTIMATOR_WEIGHT * (guess - true).abs().mean())
+            else:
+                result = network(small)
+        loss, gradient = self.objective.pull(result, sharp, small, crops[:, 1:3] + crops[:, ::3])
+        self.optimizer.descend([result, *misjudged], [gradient] + [None] * len(misjudged))
+        self.loss_sum += loss
 
     def _capture(self) -> Callable[[], None]:
         torch.backends.cudnn.benchmark = True
-        state = [*self.optimizer.state().values(), self.loss_sum]
+        state = [*self.state().values(), self.loss_sum]
         before = [tensor.clone() for tensor in state]
         stream, graph = torch.cuda.Stream(self.device), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
