@@ -27,6 +27,7 @@ def private_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    monkeypatch.setenv("SRUP_MODEL_MIRROR", home.as_uri())  # so that no test asks the real hosts
 
 
 @pytest.fixture(scope="session")

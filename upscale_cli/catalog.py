@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from upscale_cli.errors import SrupError, UsageError
+
+if TYPE_CHECKING:
+    from upscale_cli.zoo.named import Named
 
 FORMAT_VERSION = 2
 HEADER_KEY = "srup"
@@ -41,6 +44,7 @@ class Card:
     interpolation: Literal["bicubic", "nearest"] | None = None
     denoises: bool = False  # known to take noise and compression away
     levels: bool = False  # takes `denoise` and `sharpen`
+    mixes: bool = False  # takes `denoise` as the share of its weights in a mix with others
     alpha: str | None = None  # the model that enlarges alpha and other data, if not this one
 
     @property
@@ -119,12 +123,21 @@ def from_file(path: Path) -> Card:
     return _with_files(replace(card, alpha="swift" if damaged else None), {header.scale: path})
 
 
+def card_of(model: "Named") -> Card:
+    return Card(
+        model.name, model.purpose, model.makers, model.licence, (model.scale,), mixes=bool(model.weak), alpha="swift"
+    )
+
+
 def user_files() -> list[Path]:
     return sorted(path for path in user_folder().glob("[!.]*") if path.suffix.lower() in WEIGHT_SUFFIXES)
 
 
 def find(name: str) -> Card:
-    """A built-in name; else a weight file or a training run's folder; else a file in `user_folder`."""
+    """A built-in name; else a weight file or a training run's folder; else a file in `user_folder`.
+
+    Last come others' models by name, which are downloaded at their first use.
+    """
     if name.lower() in BUILT_IN:
         return _built_in(name.lower())
     path = Path(name).expanduser()
@@ -134,6 +147,10 @@ def find(name: str) -> Card:
     for candidate in user_files():
         if name.casefold() in (candidate.stem.casefold(), candidate.name.casefold()):
             return from_file(candidate)
+    from upscale_cli.zoo import named
+
+    if other := named.find(name):
+        return replace(card_of(other), foreign=other.weights())
     raise UsageError(f"no model or weight file is named '{name}'; `srup models` lists the models")
 
 

@@ -3,9 +3,8 @@
 import hashlib
 import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -13,12 +12,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from upscale_cli.errors import SrupError
+from upscale_cli.watch import WATCH, Arrived
 
 if TYPE_CHECKING:
     from requests import Session
-
-Arrived = Callable[[int], None]  # told how many more bytes are in hand; negative when some are discarded
-Watch = Callable[[str, int], AbstractContextManager[Arrived]]  # shows a download: its title and its bytes
 
 PAUSE = 0.5  # seconds before a request is repeated, doubling each time
 _REPEATS = 5
@@ -46,7 +43,7 @@ class Pinned:
             return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
 
-def download(files: Sequence[Pinned], arrived: Arrived = lambda _: None) -> None:
+def download(files: Sequence[Pinned], title: str) -> None:
     """Leave the right bytes at each file's path, or leave that path as it was. A failure stops the rest."""
     stopped = threading.Event()
 
@@ -55,7 +52,7 @@ def download(files: Sequence[Pinned], arrived: Arrived = lambda _: None) -> None
             raise Unreachable("stopped")
         arrived(count)
 
-    with _session() as session:
+    with _session() as session, WATCH.get()(title, sum(file.size for file in files)) as arrived:
         if len(files) == 1:  # on this thread, where Ctrl-C also ends a wait for the server
             return _complete(session, files[0], arrived)
         with ThreadPoolExecutor(_CONNECTIONS) as pool:

@@ -10,8 +10,9 @@ import typer
 
 from upscale_cli import __version__
 from upscale_cli.cli import batch, bench, evaluate, export, models, train, upscale
-from upscale_cli.cli.console import SPELLED_OUT, note, say
+from upscale_cli.cli.console import SPELLED_OUT, downloading, note, say
 from upscale_cli.errors import SrupError
+from upscale_cli.watch import WATCH
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("upscale")(upscale.command)
@@ -40,6 +41,7 @@ def _root(
 
 def run(arguments: list[str]) -> int:
     """Run one command line and return its exit code."""
+    WATCH.set(downloading)
     try:
         return app(arguments or ["--help"], prog_name="srup", standalone_mode=False) or 0
     except typer.TyperException as error:

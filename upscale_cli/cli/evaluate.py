@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from upscale_cli.cli import flags, rows
-from upscale_cli.cli.console import downloading, note, printable, progress_bar
+from upscale_cli.cli.console import note, printable, progress_bar
 from upscale_cli.errors import UsageError
 from upscale_cli.options import DEFAULT_MODEL, EngineOptions, Precision
 
@@ -102,7 +102,7 @@ def command(
         overwrite=overwrite,
     )
     sections = [
-        Section(name, scale, standard.pairs(dataset, scale, inputs, mirror, note, downloading))
+        Section(name, scale, standard.pairs(dataset, scale, inputs, mirror, note))
         for dataset, name in standard.names(datasets).items()
         for scale in plan
     ]

@@ -3,8 +3,6 @@
 import os
 import tomllib
 from collections.abc import Sequence
-from contextlib import nullcontext
-from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,12 +10,11 @@ from pathlib import Path
 from platformdirs import user_cache_path, user_data_path
 
 from upscale_cli.atomic import staged
-from upscale_cli.download import Pinned, Unreachable, Watch, download
+from upscale_cli.download import Pinned, Unreachable, download
 from upscale_cli.errors import SrupError, import_extra
 
 TABLE = Path(__file__).with_name("models.toml")
 MIRROR = "SRUP_MODEL_MIRROR"
-watch: ContextVar[Watch] = ContextVar("watch", default=lambda title, size: nullcontext(lambda count: None))
 
 
 @dataclass(frozen=True)
@@ -56,13 +53,16 @@ class Named:
             _mix(sources, path)
         return path
 
+    def place(self, file: Pinned | None = None) -> Path | None:
+        """Where its file is: among the downloads, or among the user's own models."""
+        file = file or self.file
+        return next(filter(file.is_at, (file.path, file.path.parent.parent / file.path.name)), None)
+
     def _fetched(self, file: Pinned) -> Path:
-        for path in (file.path, file.path.parent.parent / file.path.name):  # the second is the user's own
-            if file.is_at(path):
-                return path
+        if path := self.place(file):
+            return path
         try:
-            with watch.get()(file.path.name, file.size) as arrived:
-                download([file], arrived)
+            download([file], file.path.name)
         except Unreachable as error:
             raise SrupError(
                 f"cannot download {self.name} ({error}). Run again to resume,"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from upscale_cli.download import Pinned, Unreachable, Watch, download
+from upscale_cli.download import Pinned, Unreachable, download
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.quality.sets.layouts import Pair, find_pairs, set_name
 
@@ -54,7 +54,6 @@ def pairs(
     inputs: Path | None,
     mirror: str | None,
     note: Callable[[str], None],
-    watch: Watch,
 ) -> list[Pair]:
     """The pictures of a folder, or of a standard set, which is downloaded if need be."""
     name = canonical(dataset)
@@ -66,8 +65,7 @@ def pairs(
             note(f"{home(name)} is your own copy, not checked against the pinned one")
             return copy
         try:
-            with watch(name, sum(file.size for file in missing)) as arrived:
-                download(missing, arrived)
+            download(missing, name)
         except Unreachable as error:
             raise SrupError(
                 f"cannot download {name} ({error}). Run again to resume, or put"
