@@ -234,7 +234,7 @@ def test_mpo_is_one_picture():
 
 @pytest.mark.parametrize(
     ("format", "options"),
-    [("DDS", {}), ("ICO", {}), ("ICO", {"bitmap_format": "bmp"}), ("JPEG2000", {}), ("QOI", {})],
+    [("ICO", {}), ("ICO", {"bitmap_format": "bmp"}), ("JPEG2000", {}), ("QOI", {})],
 )
 def test_read_only_formats_come_out_as_png(format, options):
     pixels = noise(32, 32, 4)

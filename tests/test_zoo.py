@@ -58,14 +58,21 @@ def test_the_table_answers_to_real_esrgans_names(monkeypatch):
     script = "RealESRGAN_x4plus RealESRNet_x4plus RealESRGAN_x4plus_anime_6B RealESRGAN_x2plus"
     for name in f"{script} realesr-animevideov3 realesr-general-x4v3".split():
         assert named.find(name).file.url.endswith(f"/{name}.pth")
-    for name in ("realesrgan-x4plus", "realesrgan-x4plus-anime", "realesrnet-x4plus"):  # those of its ncnn build
+    for name in (
+        "realesrgan-x4plus",
+        "realesrgan-x4plus-anime",
+        "realesrnet-x4plus",
+    ):  # those of its ncnn build
         assert named.find(name).file.url.startswith("https://github.com/xinntao/Real-ESRGAN/releases/")
     assert len({bytes.fromhex(model.file.sha256) for model in named.models()}) == len(named.models())
 
 
 @pytest.mark.parametrize(
     ("name", "alias", "file", "seed"),
-    [("realesr-general", "REALESR-general-x4v3", GENERAL, 0), ("realesrgan-x4plus", "RealESRGAN_x4plus", LARGE, 2)],
+    [
+        ("realesr-general", "REALESR-general-x4v3", GENERAL, 0),
+        ("realesrgan-x4plus", "RealESRGAN_x4plus", LARGE, 2),
+    ],
 )
 def test_a_model_downloads_once_and_is_its_file(srup, mirror, name, alias, file, seed):
     assert listed(srup)[name].items() >= {"installed": False, "licence": "BSD-3-Clause"}.items()

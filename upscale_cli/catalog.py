@@ -125,7 +125,13 @@ def from_file(path: Path) -> Card:
 
 def card_of(model: "Named") -> Card:
     return Card(
-        model.name, model.purpose, model.makers, model.licence, (model.scale,), mixes=bool(model.weak), alpha="swift"
+        model.name,
+        model.purpose,
+        model.makers,
+        model.licence,
+        (model.scale,),
+        mixes=bool(model.weak),
+        alpha="swift",
     )
 
 

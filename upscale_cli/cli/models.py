@@ -49,4 +49,6 @@ def command(json: flags.Json = False) -> None:
             for row in rows
         ),
     )
-    note(f"the rest download at their first use; weight files put in {catalog.user_folder()} are found by name")
+    note(
+        f"the rest download at their first use; weight files put in {catalog.user_folder()} are found by name"
+    )

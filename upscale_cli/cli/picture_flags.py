@@ -38,10 +38,14 @@ def _flags(
     raw_channels: Annotated[
         bool, _pixels("Channels are data: enlarge each alone, without denoising.", "--raw-channels")
     ] = False,
+    key: Annotated[
+        str | None, _pixels("Keep this transparent colour exact, such as magenta.", metavar="COLOUR")
+    ] = None,
+    grey: Annotated[bool, _pixels("Give a 1-bit scan shades of grey.", "--grey", "--gray")] = False,
     format: Annotated[
         str | None,
         _file(
-            "png, jpg, webp, tif, avif, gif, bmp, tga; mp4, mkv, mov, webm. Default: the input's.",
+            "png, jpg, webp, tif, avif, gif, bmp, tga, dds; mp4, mkv, mov, webm. Default: the input's.",
             metavar="EXT",
         ),
     ] = None,
@@ -70,6 +74,10 @@ def _request(fit: str | None, format: str | None, **settings: Any) -> "Request":
     from upscale_cli.jobs.kinds import format_named
     from upscale_cli.jobs.request import Request
 
+    if settings["key"] is not None:
+        from upscale_cli.jobs.keys import key_named
+
+        settings["key"] = key_named(settings["key"])
     if fit is not None:
         if settings["width"] is not None or settings["height"] is not None:
             raise UsageError("give --fit, or --width and --height, not both")

@@ -33,7 +33,10 @@ PNG = Format(
     rb"\x89PNG\r\n\x1a\n",
     "png.read",
     "png",
-    holds=_holds("alpha uint16 animation icc grey-icc cicp png_colour exif xmp iptc text density aspect"),
+    holds=_holds(
+        "alpha palette clear-palette uint16 animation icc grey-icc cicp png_colour "
+        "exif xmp iptc text density aspect"
+    ),
 )
 JPEG = Format(
     "JPEG",
@@ -51,7 +54,7 @@ TIFF = Format(
     "tiff_read.read",
     "tiff_write",
     2**32 - 1,
-    _holds("alpha uint16 float32 cmyk pages icc grey-icc exif xmp iptc geo density aspect"),
+    _holds("alpha palette uint16 float32 cmyk pages icc grey-icc exif xmp iptc geo density aspect"),
 )
 WEBP = Format(
     "WebP",
@@ -72,14 +75,16 @@ AVIF = Format(
     16384,
     _holds("quality alpha uint16 animation icc cicp exif xmp"),
 )
-GIF = Format("GIF", (".gif",), rb"GIF8[79]a", "gif.read", "gif", 65535, _holds("alpha animation text"))
+GIF = Format(
+    "GIF", (".gif",), rb"GIF8[79]a", "gif.read", "gif", 65535, _holds("alpha palette animation text")
+)
 BMP = Format(
     "BMP",
     (".bmp",),
     rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
     "bmp.read",
     "bmp",
-    holds=_holds("alpha density"),
+    holds=_holds("alpha palette density"),
 )
 # TGA has no signature: a known kind of image, with or without a palette, and a known depth.
 TGA = Format(
@@ -89,8 +94,9 @@ TGA = Format(
     "tga.read",
     "tga",
     65535,
-    _holds("alpha"),
+    _holds("alpha palette clear-palette"),
 )
+DDS = Format("DDS", (".dds",), rb"DDS \x7c\0\0\0", "dds.read", "dds", 32768, _holds("alpha"))
 RAW = Format(
     "camera RAW",
     tuple(
@@ -105,7 +111,7 @@ FORMATS = (
     *(RAW, PNG, JPEG, TIFF, WEBP, AVIF, GIF, BMP),
     Format("HEIC", (".heic", ".heif", ".hif"), rb"....ftyp(?:....)*?(?:he[iv][cx]|m[is]f1)", "extras.heic"),
     Format("JPEG XL", (".jxl",), rb"\0\0\0\x0cJXL \r\n\x87\n|\xff\x0a", "extras.jxl"),
-    Format("DDS", (".dds",), rb"DDS \x7c\0\0\0", "read_only.dds"),
+    DDS,
     Format("JP2", (".jp2", ".j2k"), rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51", "read_only.jp2"),
     Format("PSD", (".psd",), rb"8BPS\0[\x01\x02]", "psd.read"),
     Format("QOI", (".qoi",), rb"qoif.{8}[\x03\x04][\0\x01]", "read_only.qoi"),

@@ -45,6 +45,23 @@ class Metadata:
 
 
 @dataclass(frozen=True)
+class Palette:
+    colours: np.ndarray  # (N, 4) uint8, with alpha
+    bits: int  # of an index
+    indices: Callable[[], np.ndarray] | None = None  # decodes them as stored; without it, colours tell them
+    implied: bool = False  # the file held plain black and white, and no table
+
+
+@dataclass(frozen=True)
+class Texture:
+    """How a DDS file was stored."""
+
+    compression: str | None  # "BC1" and the like; None for pixels laid out by masks
+    described: bytes  # the header's pixel format, and its DX10 part if any
+    mipmaps: bool
+
+
+@dataclass(frozen=True)
 class Frame:
     """A still picture, a page, or a whole composed frame of an animation."""
 
@@ -54,6 +71,10 @@ class Frame:
     duration: float = 0  # milliseconds
     bits: int | None = None  # where the file held fewer than `pixels` does: 10, 12, or 16 for half floats
     no_data: float | None = None  # the value that the file declares to be no measurement
+    palette: Palette | None = None  # that of the file, whose colours the pixels have
+    indexed: bool = False  # the pixels are places in `palette`, on their way to an encoder
+    key: tuple[int, ...] | None = None  # the colour that the file declares transparent
+    texture: Texture | None = None
 
     @property
     def alpha(self) -> bool:

@@ -92,13 +92,19 @@ def _cause(error: Exception) -> str:
 def _upright(frame: Frame, size: Size) -> Frame:
     pixels, orientation = frame.pixels, frame.metadata.orientation
     if orientation != 1:
-        # Whole pixels move several times faster than their samples would.
-        whole = np.ascontiguousarray(pixels).view(f"V{pixels[0, 0].nbytes}")
-        whole = whole[
-            :: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1
-        ]
-        whole = whole.swapaxes(0, 1) if orientation > 4 else whole
-        frame = replace(frame, pixels=whole.copy().view(pixels.dtype), metadata=turned(frame.metadata))
+        palette = frame.palette
+        if palette and (stored := palette.indices):
+            palette = replace(palette, indices=lambda: _turned(stored()[..., None], orientation)[..., 0])
+        frame = replace(
+            frame, pixels=_turned(pixels, orientation), metadata=turned(frame.metadata), palette=palette
+        )
     if frame.size != size:
         raise Unreadable("it is damaged: its pixels are not the size that its header states")
     return frame if frame.pixels.flags.c_contiguous else replace(frame, pixels=frame.pixels.copy())
+
+
+def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    # Whole pixels move several times faster than their samples would.
+    whole = np.ascontiguousarray(pixels).view(f"V{pixels[0, 0].nbytes}")
+    whole = whole[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
+    return (whole.swapaxes(0, 1) if orientation > 4 else whole).copy().view(pixels.dtype)

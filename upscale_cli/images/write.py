@@ -12,7 +12,7 @@ import numpy as np
 
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.images.fit import fit
-from upscale_cli.images.formats import AVIF, BMP, JPEG, TIFF, WRITTEN, Format
+from upscale_cli.images.formats import AVIF, BMP, DDS, JPEG, TIFF, WRITTEN, Format
 from upscale_cli.images.limits import Limits, Size, TooLarge
 from upscale_cli.images.metadata import exif
 from upscale_cli.images.metadata.edits import resized, stripped
@@ -133,7 +133,10 @@ class Output:
         if self.options.strip:
             frame = replace(frame, metadata=stripped(frame.metadata))
         with self._named():
-            return fit(frame, self.format, self._note)
+            fitted = fit(frame, self.format, self._note)
+        if frame.texture and frame.texture.mipmaps and self.format != DDS:
+            self._note("its smaller mipmap levels were left out")
+        return fitted if fitted.pixels is frame.pixels else replace(fitted, palette=None, key=None)
 
     def _metadata(self, frame: Frame, size: Size) -> Metadata:
         metadata = resized(frame.metadata, frame.size, size, self.options.dpi)

@@ -51,12 +51,14 @@ class Lane:
         # For planes that hold data, in which a denoiser would take detail for noise.
         alpha = self.engine.card.alpha
         self.faithful = Engine(replace(options, model=alpha)) if alpha else self.engine
+        self._options = options
+        self._mix: tuple[float, Engine] = 1, self.engine
         self._begin()
         _LANES.add(self)
 
     def _begin(self) -> None:
         self._thread = ThreadPoolExecutor(1, "srup-device")
-        self._lock = threading.Lock()
+        self._lock, self._mixing = threading.Lock(), threading.Lock()
         self._waiting: dict[tuple, list[tuple[np.ndarray, Future[np.ndarray]]]] = defaultdict(list)
         self._loading: dict[tuple[Engine, int], Future[Tiler]] = {}
 
@@ -64,6 +66,24 @@ class Lane:
         """End the thread, once what it is running is done."""
         _LANES.discard(self)
         self._thread.shutdown(cancel_futures=True)
+
+    def engine_for(self, treatment: Treatment) -> Engine:
+        """The lane's own, but for a model that denoises by a mix of weights. The last mix is kept."""
+        if not self.engine.card.mixes or treatment.denoise is None:
+            return self.engine
+        from upscale_cli.zoo import named
+
+        model = named.find(self.engine.name)
+        assert model
+        with self._mixing:
+            if self._mix[0] != treatment.denoise:
+                mixed = Engine(replace(self._options, model=str(model.weights(treatment.denoise))))
+                with self._lock:
+                    self._loading = {
+                        key: each for key, each in self._loading.items() if key[0] is not self._mix[1]
+                    }
+                self._mix = treatment.denoise, mixed
+            return self._mix[1]
 
     def load(self, engine: Engine, scale: int) -> Future[Tiler]:
         """Start loading, unless that has begun already."""

@@ -15,6 +15,7 @@ from upscale_cli.images.pixels.bands import Bands
 from upscale_cli.images.read import read
 from upscale_cli.images.sniff import format_of
 from upscale_cli.images.write import Output
+from upscale_cli.jobs.forms import TRACED, TRACED_HINT, Forms, shown_to
 from upscale_cli.jobs.job import Job, Progress, Report
 from upscale_cli.jobs.lane import SMALL, Lane
 from upscale_cli.jobs.planes import Enlarger
@@ -54,6 +55,7 @@ class PictureJob(Job):
         self._enlarger = Enlarger(lane, request, several)
         self.routes = [self._enlarger.route(size) for size in picture.sizes]
         self.route = self.routes[0]
+        self._forms = Forms(self._enlarger, picture, self.format, request)
         self._levels: tuple[float | None, float | None] = None, None
         self.taps: list[Tap] = []
         targets = [route.target for route in self.routes]
@@ -91,7 +93,7 @@ class PictureJob(Job):
     def _enlarge(self, frame: Frame, route: Route) -> tuple[Frame, Bands]:
         if not self.picture.animated:
             self._enlarger.forget_levels()
-        bands = self._enlarger(frame, route)
+        frame, bands = self._forms(frame, route)
         if self._levels == (None, None):
             self._levels = self._enlarger.treatment.denoise, self._enlarger.treatment.sharpen
         return frame, bands
@@ -108,7 +110,7 @@ class PictureJob(Job):
         def tapped(results: Iterator[tuple[Frame, Bands]]) -> Iterator[tuple[Frame, Bands]]:
             for frame, bands in results:
                 for tap in self.taps:
-                    bands = tap(frame, bands)
+                    bands = shown_to(tap, frame, bands)
                 yield frame, counted(bands, progress) if progress else bands
 
         if len(self.routes) == 1:
@@ -121,7 +123,9 @@ class PictureJob(Job):
 
     def _report(self) -> Report:
         engine, route = self._enlarger.engine, self.route
-        ran = self._lane.load(engine, route.passes[0]).result() if self._enlarger.runs_model(route) else None
+        traced = self._forms.traced
+        runs = self._enlarger.runs_model(route) and not traced
+        ran = self._lane.load(engine, route.passes[0]).result() if runs else None
         notes = [*self._output.notes, *self._enlarger.notes]
         if not route.passes and engine.card.interpolation != "nearest":
             notes.append("the size asked for is no larger, so the model did not run")
@@ -133,14 +137,14 @@ class PictureJob(Job):
             *route.target,
             frames=len(self.routes),
             format=self.format.name,
-            model=engine.name,
+            model=TRACED if traced else engine.name,
             scale=int(route.factor) if route.factor.denominator == 1 else float(route.factor),
             passes=route.passes if ran else (),
             device=ran.device if ran else "cpu",
             precision=ran.precision_for(self._dtype, math.prod(self.picture.size)) if ran else None,
             seconds=round(time.perf_counter() - self._began, 4),
             notes=tuple(notes),
-            hint=LOSSY_HINT.format(model=engine.name) if mismatched else None,
+            hint=LOSSY_HINT.format(model=engine.name) if mismatched else TRACED_HINT if traced else None,
             denoise=self._levels[0] if ran else None,
             sharpen=self._levels[1] if ran else None,
         )

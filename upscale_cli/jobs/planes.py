@@ -41,7 +41,7 @@ class Enlarger:
         graded: bool = False,
     ) -> None:
         self._lane, self._request, self._frames, self._wrap = lane, request, frames, request.treatment.wrap
-        self.engine = lane.faithful if request.raw_channels else lane.engine
+        self.engine = lane.faithful if request.raw_channels else lane.engine_for(request.treatment)
         self.treatment = request.treatment  # with the levels in it, once they have been estimated
         self._graded = graded
         self.notes: dict[str, None] = {}
@@ -49,7 +49,8 @@ class Enlarger:
         self._adjusted = (self.treatment.denoise, self.treatment.sharpen) != (None, None)
         if self._adjusted and request.raw_channels:
             raise UsageError("raw channels are neither denoised nor sharpened")
-        if self._adjusted and not self.engine.card.levels:
+        mixed = lane.engine.card.mixes and self.treatment.sharpen is None
+        if self._adjusted and not self.engine.card.levels and not mixed:
             raise UsageError(
                 f"{self.engine.name} has no control of denoising or sharpening; photo and faithful do"
             )

@@ -30,6 +30,8 @@ class Request:
     writing: WriteOptions = field(default_factory=WriteOptions)
     limits: Limits = field(default_factory=Limits)
     raw_channels: bool = False
+    key: tuple[int, int, int] | None = None  # the colour that stands for transparent
+    grey: bool = False  # whether a 1-bit picture comes out with shades
     format: Format | None = None  # None keeps the input's
     codec: str | None = None  # a video's; None chooses one that players open
     videos: bool = False  # whether a batch takes them

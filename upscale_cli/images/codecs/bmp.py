@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale_cli.images.codecs import pillow
+from upscale_cli.images.codecs import palettes, pillow
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import (
     Colour,
@@ -30,7 +30,8 @@ MASKS = (0xFF0000, 0xFF00, 0xFF, 0xFF000000)
 def read(data: Data, limits: Limits) -> Picture:
     header = data[FILE_HEADER : FILE_HEADER + V5_HEADER]
     if header[0] < PLAIN_HEADER:
-        return pillow.still("BMP", pillow.open_as("BMP", data))
+        image = pillow.open_as("BMP", data)
+        return palettes.attached(pillow.still("BMP", image), lambda: palettes.of_image(image, header[10]))
     width, height, bits, compression, *per_metre = struct.unpack_from("<4xii2xHI4xii", header)
     profile = None
     if header[0] == V5_HEADER and header[56:60] == EMBEDDED:
@@ -62,8 +63,9 @@ def read(data: Data, limits: Limits) -> Picture:
 
     if (bits, compression) == (16, BIT_FIELDS):
         return Picture("BMP", [(width, abs(height))], masked)
-    picture = pillow.still("BMP", pillow.open_as("BMP", data), metadata, tell_of_spare_byte)
-    return replace(picture, notes=notes)
+    image = pillow.open_as("BMP", data)
+    picture = replace(pillow.still("BMP", image, metadata, tell_of_spare_byte), notes=notes)
+    return palettes.attached(picture, lambda: palettes.of_image(image, bits))
 
 
 def as_bgr(band: np.ndarray) -> np.ndarray:
@@ -73,15 +75,18 @@ def as_bgr(band: np.ndarray) -> np.ndarray:
 def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
     for page in pages:
         (width, height), alpha, profile = page.size, page.frame.alpha, page.metadata.icc or b""
-        depth = 4 if alpha else page.frame.colour.value
-        stride = -(-width * depth // 4) * 4
-        palette = b"".join(bytes([level] * 3 + [0]) for level in range(256)) if depth == 1 else b""
+        bits = 32 if alpha else 8 * page.frame.colour.value
+        palette = b"".join(bytes([level] * 3 + [0]) for level in range(256)) if bits == 8 else b""
+        if page.frame.indexed and (table := page.frame.palette):
+            bits = 4 if table.bits == 2 else table.bits
+            palette = np.insert(table.colours[:, 2::-1], 3, 0, axis=1).tobytes()
+        stride = -(-width * bits // 32) * 4
         header_size = V5_HEADER if alpha or profile else PLAIN_HEADER
         start = FILE_HEADER + header_size + len(palette)
         end = start + stride * height
         per_metre = (min(round(dpi / INCH), 2**31 - 1) for dpi in page.metadata.density or (0, 0))
         yield struct.pack("<2sI4xI", b"BM", end + len(profile), start)
-        layout = (1, 8 * depth, BIT_FIELDS * alpha, stride * height)
+        layout = (1, bits, BIT_FIELDS * alpha, stride * height)
         yield struct.pack(
             "<IiiHHIIiiI4x", header_size, width, -height, *layout, *per_metre, len(palette) // 4
         )
@@ -91,6 +96,7 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
         yield palette
         for band in slices(page.bands, 1 << 19):
             rows = np.zeros((len(band), stride), np.uint8)
-            rows[:, : width * depth] = as_bgr(grey_as_rgb(band) if alpha else band).reshape(len(band), -1)
+            band = palettes.packed(band, bits) if bits < 8 else as_bgr(grey_as_rgb(band) if alpha else band)
+            rows[:, : band[0].size] = band.reshape(len(band), -1)
             yield rows.tobytes()
         yield profile

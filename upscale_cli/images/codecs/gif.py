@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from upscale_cli.images.codecs import vips
+from upscale_cli.images.codecs import palettes, vips
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import (
     Colour,
@@ -16,6 +16,7 @@ from upscale_cli.images.picture import (
     Frame,
     Metadata,
     Page,
+    Palette,
     Picture,
     Unreadable,
     grey_as_rgb,
@@ -27,6 +28,8 @@ IMAGE, CONTROL, COMMENT, APPLICATION = b",", b"!\xf9", b"!\xfe", b"!\xff"
 LOOP, ICC, XMP = b"\x0bNETSCAPE2.0", b"\x0bICCRGBG1012", b"\x0bXMP DataXMP"
 HAS_PALETTE, INTERLACED = 0x80, 0x40
 KEEP, CLEAR = 1, 2  # what happens to a frame once it has been shown
+
+Indexed = tuple[np.ndarray, np.ndarray]  # (H, W) indices, and their (N, 4) colours
 
 
 def _palette_size(flags: int) -> int:
@@ -57,17 +60,36 @@ def _joined(pieces: bytes) -> bytes:
     return b"".join(found)
 
 
+def _palette(data: Data, image: bytes, clear: int | None, *, first: bool) -> Palette:
+    """A frame's own or the file's. Only a first frame that fills the screen shows its indices as stored."""
+    own = image[9 : 9 + _palette_size(image[8])]
+    alpha = b"" if clear is None else b"\xff" * clear + b"\0"
+    colours = palettes.table(own or data[13 : 13 + _palette_size(data[10])], alpha)
+
+    def indices() -> np.ndarray:
+        from upscale_cli.images.codecs import pillow
+
+        return np.asarray(pillow.open_as("GIF", data))
+
+    bits = next(bits for bits in (1, 2, 4, 8) if len(colours) <= 1 << bits)
+    return Palette(colours, bits, indices if first and image[:8] == bytes(4) + data[6:10] else None)
+
+
 def read(data: Data, limits: Limits) -> Picture:
     limits.check_input([struct.unpack_from("<HH", data, 6)])
     durations: list[int] = []
+    tables: list[Palette] = []
+    clear: int | None = None
     duration, loop, text, icc, xmp = 0, 1, [], None, None
     for kind, body in _blocks(data):
         if kind == IMAGE:
             durations.append(duration)
             limits.check_frames(len(durations))
-            duration = 0
+            tables.append(_palette(data, body, clear, first=not tables))
+            duration, clear = 0, None
         elif kind == CONTROL:
             duration = 10 * struct.unpack_from("<H", body, 2)[0]
+            clear = body[4] if body[1] & 1 else None
         elif kind == COMMENT:
             text.append(("Comment", _joined(body).decode(errors="replace")))
         elif kind == APPLICATION and body.startswith(LOOP + b"\x03\x01"):
@@ -81,8 +103,10 @@ def read(data: Data, limits: Limits) -> Picture:
 
     def frames() -> Iterator[Frame]:
         strip = vips.load("gif", data, n=-1)
-        for duration, pixels in zip(durations, vips.to_arrays(strip, len(durations)), strict=True):
-            yield Frame(pixels, Colour.RGB, metadata, duration)
+        for duration, table, pixels in zip(
+            durations, tables, vips.to_arrays(strip, len(durations)), strict=True
+        ):
+            yield Frame(pixels, Colour.RGB, metadata, duration, palette=table if len(table.colours) else None)
 
     return Picture("GIF", [(image.width, image.height)] * len(durations), frames, loop=loop)
 
@@ -91,18 +115,23 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
     first = next(pages)
     yield _header(first, encoding)
     # Choosing a palette takes longer than enlarging, and only one core.
-    yield from overlapped(lambda step: _frame(*step, encoding), _steps(chain([first], pages), encoding))
+    shared = _shared_table(first)
+    yield from overlapped(
+        lambda step: _frame(*step, shared, encoding), _steps(chain([first], pages), encoding)
+    )
     yield b";"
 
 
 def _steps(
     pages: Iterator[Page], encoding: Encoding
-) -> Iterator[tuple[np.ndarray, int, np.ndarray | None, bool]]:
-    """Each frame's colours and delay, what is on the screen before it, and whether to clear that after it."""
-    waiting: tuple[np.ndarray, int] | None = None
+) -> Iterator[tuple[np.ndarray, int, Indexed | None, np.ndarray | None, bool]]:
+    """Each frame's colours, delay and indices, what is on the screen before it, and whether to clear that."""
+    waiting: tuple[np.ndarray, int, Indexed | None] | None = None
     shown, elapsed = None, 0.0
     for page in pages:
-        colours = _packed(gather(page.bands, page.size[1]))
+        pixels, palette = gather(page.bands, page.size[1]), page.frame.palette
+        indexed = (pixels[..., 0], palette.colours) if page.frame.indexed and palette else None
+        colours = _packed(indexed[1][None])[0][indexed[0]] if indexed else _packed(pixels)
         if waiting is not None:
             # A frame cannot make a pixel transparent, so the one before it must clear the screen.
             clear = bool(((colours == 0) & (waiting[0] != 0)).any())
@@ -110,14 +139,29 @@ def _steps(
             shown = None if clear else waiting[0]
         if page.frame.duration % 10:
             encoding.note("GIF counts time in hundredths of a second; frame times are rounded")
-        waiting = colours, min(round((elapsed + page.frame.duration) / 10) - round(elapsed / 10), 0xFFFF)
+        waiting = (
+            colours,
+            min(round((elapsed + page.frame.duration) / 10) - round(elapsed / 10), 0xFFFF),
+            indexed,
+        )
         elapsed += page.frame.duration
     if waiting is not None:
         yield *waiting, shown, False
 
 
+def _shared_table(first: Page) -> bytes:
+    """The file's own palette: the first frame's, where that is kept."""
+    return _table(first.frame.palette.colours) if first.frame.indexed and first.frame.palette else b""
+
+
+def _table(colours: np.ndarray) -> bytes:
+    return colours[:, :3].tobytes().ljust(3 << max(1, (len(colours) - 1).bit_length()), b"\0")
+
+
 def _header(page: Page, encoding: Encoding) -> bytes:
-    header = b"GIF89a" + struct.pack("<HHB2x", *page.size, 0x70)
+    table = _shared_table(page)
+    flags = 0x70 | (HAS_PALETTE | (len(table) // 3).bit_length() - 2 if table else 0)
+    header = b"GIF89a" + struct.pack("<HHB2x", *page.size, flags) + table
     if encoding.loop not in (None, 1):
         repeats = min(max((encoding.loop or 0) - 1, 0), 0xFFFF)
         header += APPLICATION + LOOP + struct.pack("<BBHx", 3, 1, repeats)
@@ -140,10 +184,17 @@ def _packed(pixels: np.ndarray) -> np.ndarray:
 
 
 def _frame(
-    colours: np.ndarray, delay: int, shown: np.ndarray | None, clear: bool, encoding: Encoding
+    colours: np.ndarray,
+    delay: int,
+    indexed: Indexed | None,
+    shown: np.ndarray | None,
+    clear: bool,
+    shared: bytes,
+    encoding: Encoding,
 ) -> bytes:
     """Only what differs from the frame on the screen: that is smaller, and still parts do not flicker."""
     left = top = 0
+    shown = None if indexed else shown  # a kept palette may have no entry to spare for "as before"
     if shown is not None:
         changed = colours != shown
         colours = colours * changed
@@ -151,12 +202,15 @@ def _frame(
         rows, columns = (np.flatnonzero(changed.any(axis=axis)).tolist() or [0] for axis in (1, 0))
         top, left = rows[0], columns[0]
         colours = colours[top : rows[-1] + 1, left : columns[-1] + 1]
-    coded = _coded(np.ascontiguousarray(colours), encoding)
+    coded = _from_indices(*indexed) if indexed else _coded(np.ascontiguousarray(colours), encoding)
     blocks = dict(_blocks(coded))
     control, image = blocks.get(CONTROL, bytes(6)), blocks[IMAGE]
     flags, palette = image[8], b""
     if not flags & HAS_PALETTE:
         flags, palette = flags & INTERLACED | coded[10] & 0x87, coded[13 : 13 + _palette_size(coded[10])]
+    if indexed:
+        own = _table(indexed[1])
+        flags, palette = (0, b"") if own == shared else (HAS_PALETTE | (len(own) // 3).bit_length() - 2, own)
     disposal = (CLEAR if clear else KEEP) << 2 | control[1] & 1
     return b"".join(
         [
@@ -176,8 +230,16 @@ def _coded(colours: np.ndarray, encoding: Encoding) -> bytes:
         encoding.note("GIF holds 256 colours a frame; PNG or WebP would keep them all")
         return vips.from_array(rgba, Colour.RGB).gifsave_buffer(effort=3, dither=0.5, keep="none")
     palette = np.sort(np.array([colour for _, colour in counted], np.uint8).view("<u4")[:, 0])
-    image = Image.fromarray(np.searchsorted(palette, colours).astype(np.uint8))
-    image.putpalette(palette.view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
-    buffer = io.BytesIO()
-    image.save(buffer, "GIF", optimize=False, interlace=False, **({} if palette[0] else {"transparency": 0}))
+    return _from_indices(
+        np.searchsorted(palette, colours).astype(np.uint8), palette.view(np.uint8).reshape(-1, 4)
+    )
+
+
+def _from_indices(indices: np.ndarray, colours: np.ndarray) -> bytes:
+    from PIL import Image
+
+    image, buffer = Image.fromarray(indices), io.BytesIO()
+    image.putpalette(colours[:, :3].tobytes())
+    clear = colours[:, 3].tobytes().find(0)
+    image.save(buffer, "GIF", optimize=False, interlace=False, **({"transparency": clear} if clear >= 0 else {}))
     return buffer.getvalue()

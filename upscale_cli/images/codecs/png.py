@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 from isal import isal_zlib
 
+from upscale_cli.images.codecs import palettes
 from upscale_cli.images.limits import Limits, Size
 from upscale_cli.images.metadata import exif, photoshop
 from upscale_cli.images.picture import (
@@ -18,6 +19,7 @@ from upscale_cli.images.picture import (
     Frame,
     Metadata,
     Page,
+    Palette,
     Picture,
     Unreadable,
     colour_of,
@@ -111,18 +113,34 @@ def read(data: Data, limits: Limits) -> Picture:
         notes.append("the still picture stored beside its animation was left out")
     metadata = _metadata(others, notes)
     palette = b"".join(_chunk(name, body) for name, body in others if name in (b"PLTE", b"tRNS"))
+    colours, clear = (bytes(dict(others).get(name, b"")) for name in (b"PLTE", b"tRNS"))
+    table = Palette(palettes.table(colours, clear)[: 1 << depth], depth) if kind == 3 else None
+    if (kind, depth, clear) == (0, 1, b""):
+        table = palettes.BLACK_AND_WHITE
+    if table and parts and not _composes_within(table, parts, still.size):
+        table = None
+    key = None
+    if len(clear) == {0: 2, 2: 6}.get(kind):
+        stretch = max(1, 255 // (2**depth - 1))
+        key = tuple(
+            (value & 2**depth - 1) * stretch for value in struct.unpack(f">{len(clear) // 2}H", clear)
+        )
 
-    def decode(part: _Part) -> np.ndarray:
+    def decode(part: _Part, palette: bytes = palette) -> np.ndarray:
         from upscale_cli.images.codecs import vips
 
         start = SIGNATURE + _chunk(b"IHDR", struct.pack(">II", *part.size), header[8:]) + palette
         alone = b"".join([start, *(_chunk(b"IDAT", piece) for piece in part.data), _chunk(b"IEND")])
         return vips.to_array(vips.load("png", alone))
 
+    def indices() -> np.ndarray:
+        return decode(still, _chunk(b"PLTE", bytes(np.arange(1 << depth, dtype=np.uint8).repeat(3))))[..., 0]
+
     def frames() -> Iterator[Frame]:
         if not parts:
             pixels = decode(still)
-            yield Frame(pixels, colour_of(pixels), metadata)
+            stored = table and replace(table, indices=None if table.implied else indices)
+            yield Frame(pixels, colour_of(pixels), metadata, palette=stored, key=key)
         canvas = None
         for part in parts:
             pixels = decode(part)
@@ -133,12 +151,19 @@ def read(data: Data, limits: Limits) -> Picture:
             region = canvas[part.top : part.top + part.size[1], part.left : part.left + part.size[0]]
             before = region.copy()
             region[:] = over(pixels, before) if part.blend and pixels.shape[2] % 2 == 0 else pixels
-            yield Frame(canvas.copy(), colour_of(canvas), metadata, part.duration)
+            yield Frame(canvas.copy(), colour_of(canvas), metadata, part.duration, palette=table)
             if part.disposal in (CLEAR, RESTORE):
                 region[:] = before if part.disposal == RESTORE else 0
 
     sizes = [upright(still.size, metadata.orientation)] * max(count, 1)
     return Picture("PNG", sizes, frames, loop=loop if parts else None, notes=notes)
+
+
+def _composes_within(palette: Palette, parts: list[_Part], size: Size) -> bool:
+    """Whether laying the frames over each other makes no colour that the palette lacks."""
+    alpha = palette.colours[:, 3]
+    mixes = (alpha % 255).any() and any(part.blend for part in parts)
+    return not mixes and (not alpha.all() or not _shows_background(parts, size))
 
 
 def _shows_background(parts: list[_Part], size: Size) -> bool:
@@ -212,9 +237,9 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
     sequence = 0
     for index, page in enumerate(pages):
         if not index:
-            pixels = page.frame.pixels
-            header = struct.pack(">IIBB3x", *page.size, 8 * pixels.itemsize, COLOUR_TYPES[pixels.shape[2]])
-            yield b"".join([SIGNATURE, _chunk(b"IHDR", header), *_metadata_chunks(page.metadata)])
+            *layout, tables = _layout(page.frame)
+            header = struct.pack(">IIBB3x", *page.size, *layout)
+            yield b"".join([SIGNATURE, _chunk(b"IHDR", header), *_metadata_chunks(page.metadata), tables])
             if encoding.loop is not None:
                 yield _chunk(b"acTL", struct.pack(">II", encoding.count, encoding.loop))
         if encoding.loop is not None:
@@ -228,11 +253,28 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
     yield _chunk(b"IEND")
 
 
+def _layout(frame: Frame) -> tuple[int, int, bytes]:
+    """The depth, the colour type, and the chunks that these need."""
+    if frame.indexed and (palette := frame.palette):
+        if palette.implied:
+            return 1, 0, b""
+        alpha = palette.colours[:, 3].tobytes().rstrip(b"\xff")
+        tables = _chunk(b"PLTE", palette.colours[:, :3].tobytes()) + (
+            _chunk(b"tRNS", alpha) if alpha else b""
+        )
+        return palette.bits, 3, tables
+    keyed = frame.key and not frame.alpha
+    key = _chunk(b"tRNS", np.array(frame.key, ">u2").tobytes()) if keyed else b""
+    return 8 * frame.pixels.itemsize, COLOUR_TYPES[frame.pixels.shape[2]], key
+
+
 def _deflate(page: Page) -> Iterator[bytes]:
     """Each row as its difference from the row above: enlarged pictures are smooth, and it is one pass."""
     stream = isal_zlib.compressobj(2)
     above = np.zeros(1, np.uint8)
     for band in slices(page.bands, 1 << 19):
+        if page.frame.indexed and page.frame.palette:
+            band = palettes.packed(band, page.frame.palette.bits)
         rows = np.ascontiguousarray(band, band.dtype.newbyteorder(">")).reshape(len(band), -1).view(np.uint8)
         filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
         filtered[:, 0] = UP

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale_cli.images.codecs import boxes, opencv, pillow, png
+from upscale_cli.images.codecs import boxes, opencv, palettes, pillow, png
 from upscale_cli.images.limits import Limits, Size
 from upscale_cli.images.metadata import exif
 from upscale_cli.images.picture import (
@@ -21,8 +21,6 @@ from upscale_cli.images.picture import (
     upright,
 )
 
-CUBE_OR_VOLUME = 0x200200
-BC6H = (94, 95, 96)
 XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 EXIF_UUID, IPTC_UUID = b"JpgTiffExif->JP2", bytes.fromhex("33c7a4d2b81d4723a0baf1a3e097ad38")
 SPACE = rb"(?:\s|#[^\n]*\n)+"
@@ -34,17 +32,6 @@ def qoi(data: Data, limits: Limits) -> Picture:
         limits.check_input([struct.unpack_from(">II", data, 4)])
         raise Unreadable("truncated QOI")
     return pillow.still("QOI", pillow.open_as("QOI", data))
-
-
-def dds(data: Data, limits: Limits) -> Picture:
-    mipmaps, code, shape = struct.unpack_from("<I52x4s24xI", data, 28)
-    kind, flags, layers = struct.unpack_from("<I4xII", data, 128) if code == b"DX10" else (0, 0, 1)
-    if shape & CUBE_OR_VOLUME or flags & 4 or layers > 1:
-        raise Unreadable("DDS cube maps, volumes and arrays are not supported")
-    if kind in BC6H:
-        raise Unreadable("high dynamic range DDS (BC6H) is not supported")
-    notes = ["its smaller mipmap levels were left out"] if mipmaps > 1 else []
-    return replace(pillow.still("DDS", pillow.open_as("DDS", data)), notes=notes)
 
 
 def ico(data: Data, limits: Limits) -> Picture:
@@ -103,7 +90,8 @@ def pnm(data: Data, limits: Limits) -> Picture:
         return _deep("PFM", data, size, None, Metadata())
     if header[1] not in b"14" and white > 255:
         return _deep("PNM", data, size, white, Metadata())
-    return pillow.still("PNM", pillow.open_as("PPM", data))
+    image = pillow.open_as("PPM", data)
+    return palettes.attached(pillow.still("PNM", image), lambda: palettes.of_image(image, 1))
 
 
 def _deep(name: str, data: Data, size: Size, white: int | None, metadata: Metadata) -> Picture:

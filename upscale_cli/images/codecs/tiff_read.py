@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from isal import isal_zlib
 
-from upscale_cli.images.codecs import opencv, vips
+from upscale_cli.images.codecs import opencv, palettes, vips
 from upscale_cli.images.codecs.tiff_tags import DESCRIPTIVE, GEO, STORAGE, Tag
 from upscale_cli.images.limits import Limits, Size
 from upscale_cli.images.metadata import exif, ifd, photoshop, profiles
@@ -19,6 +19,7 @@ from upscale_cli.images.picture import (
     Data,
     Frame,
     Metadata,
+    Palette,
     Picture,
     Unreadable,
     fill_16_bits,
@@ -126,7 +127,7 @@ def read(data: Data, limits: Limits) -> Picture:
         described = [_metadata(structure, page) for page in pages]
         copy = data if isinstance(data, mmap.mmap) else bytearray(data)  # a map is private already
         for page, metadata in zip(pages, described, strict=True):
-            yield _decode(copy, structure, page, metadata)
+            yield replace(_decode(copy, structure, page, metadata), palette=_palette(copy, structure, page))
 
     sizes = [upright(page.size, exif.orientation(page.fields)) for page in pages]
     lossy = any(page.get(Tag.COMPRESSION) in (OLD_JPEG, JPEG) for page in pages)
@@ -232,6 +233,25 @@ def _alone(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory) 
         yield
     finally:  # the page's fields are views of a mapped file
         copy[page.at : page.at + len(original)] = original
+
+
+def _palette(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory) -> Palette | None:
+    bits = page.get(Tag.BITS, 1)
+    if page.extras or bits > 8:
+        return None
+    if page.photometric != PALETTE or Tag.COLOUR_MAP not in page.fields:
+        return palettes.BLACK_AND_WHITE if bits == 1 and page.photometric in (0, GREY) else None
+
+    def indices() -> np.ndarray:
+        from upscale_cli.images.codecs import pillow
+
+        with _alone(copy, structure, page):
+            return np.asarray(pillow.open_as("TIFF", copy))
+
+    colours = np.reshape(page.fields[Tag.COLOUR_MAP].values, (3, -1)).T
+    colours = colours >> 8 if colours.max() > 255 else colours  # some writers store 8 bits
+    table = palettes.table(colours.astype(np.uint8).tobytes())[: 1 << bits]
+    return Palette(table, bits, indices)
 
 
 def _verify_deflate(data: memoryview, page: _Directory) -> None:

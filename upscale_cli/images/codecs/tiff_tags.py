@@ -17,6 +17,7 @@ class Tag(IntEnum):
     STRIP_LENGTHS = 279
     PLANAR = 284
     PREDICTOR = 317
+    COLOUR_MAP = 320
     TILE_WIDTH = 322
     TILE_OFFSETS = 324
     TILE_LENGTHS = 325

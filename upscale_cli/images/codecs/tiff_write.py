@@ -1,15 +1,17 @@
 """Writing TIFF: deflated strips as they arrive, then the directories, then the header."""
 
+import io
 import struct
 from collections.abc import Iterator
 
 import numpy as np
 from isal import isal_zlib
 
+from upscale_cli.images.codecs import palettes
 from upscale_cli.images.codecs.tiff_tags import DESCRIPTIVE, GEO, Tag
 from upscale_cli.images.metadata import exif, ifd
 from upscale_cli.images.metadata.ifd import Field
-from upscale_cli.images.picture import Colour, Encoding, Page
+from upscale_cli.images.picture import Colour, Encoding, Frame, Page, Palette
 from upscale_cli.images.pixels.bands import regroup
 
 HEADER_ROOM = 16  # enough for BigTIFF's, since the choice is made last
@@ -17,6 +19,7 @@ CLASSIC_LIMIT = 2**32
 STRIP_BYTES = 1 << 19
 PHOTOMETRIC = {Colour.GREY: 1, Colour.RGB: 2, Colour.CMYK: 5}
 DEFLATE, DIFFERENCES, STRAIGHT_ALPHA, FLOAT = 8, 2, 2, 3
+GROUP_4, WHITE_IS_ZERO, PALETTE = 4, 0, 3
 DESCRIPTION = 270
 # Programs that keep the array's shape in the description would trust it over the new size.
 SHAPE_DESCRIPTIONS = (b'{"shape"', b"shape=", b"ImageJ=", b"<?xml")
@@ -31,7 +34,7 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes | bytear
         rows = max(1, min(page.size[1], STRIP_BYTES // (page.size[0] * page.frame.pixels[0, 0].nbytes)))
         edges = [at]
         for strip in regroup(page.bands, rows):
-            packed = isal_zlib.compress(_stored(strip, page.frame.bits).data, 2)
+            packed = _compressed(strip, page.frame)
             edges.append(at := at + len(packed))
             yield packed
         written.append((_tags(page, rows, encoding), edges))
@@ -45,6 +48,37 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes | bytear
         yield from (directories, struct.pack("<2sHI", b"II", 42, at))
     else:
         yield from (_directories(written, at, big=True), struct.pack("<2sHHHQ", b"II", 43, 8, 0, at))
+
+
+def _compressed(strip: np.ndarray, frame: Frame) -> bytes:
+    if not (frame.indexed and frame.palette):
+        return isal_zlib.compress(_stored(strip, frame.bits).data, 2)
+    rows = palettes.packed(strip, frame.palette.bits)
+    if not _is_fax(frame.palette):
+        return isal_zlib.compress(rows.tobytes(), 2)
+    from PIL import Image
+
+    # Group 4's codes are made for runs of white as 0. Pillow hands libtiff the bits as they are.
+    inked = ~rows if frame.palette.colours[1, 0] else rows
+    image, file = Image.frombytes("1", strip.shape[1::-1], inked.tobytes()), io.BytesIO()
+    image.save(file, "TIFF", compression="group4", strip_size=2**31 - 1)
+    structure = ifd.Structure(coded := file.getvalue())
+    fields, _ = structure.directory(structure.first)
+    start, length = (int(ifd.number(fields, tag, 0)) for tag in (Tag.STRIP_OFFSETS, Tag.STRIP_LENGTHS))
+    return coded[start : start + length]
+
+
+def _is_fax(palette: Palette) -> bool:
+    return palette.bits == 1 and sorted(palette.colours[:, :3].sum(axis=1)) == [0, 3 * 255]
+
+
+def _palette_tags(palette: Palette) -> dict[Tag, list[int]]:
+    tags = {Tag.BITS: [palette.bits], Tag.PREDICTOR: []}
+    if _is_fax(palette):
+        return tags | {Tag.COMPRESSION: [GROUP_4], Tag.PHOTOMETRIC: [WHITE_IS_ZERO]}
+    colours = np.zeros((3, 1 << palette.bits), int)
+    colours[:, : len(palette.colours)] = palette.colours[:, :3].T
+    return tags | {Tag.PHOTOMETRIC: [PALETTE], Tag.COLOUR_MAP: (257 * colours).ravel().tolist()}
 
 
 def _stored(strip: np.ndarray, bits: int | None) -> np.ndarray:
@@ -90,6 +124,8 @@ def _tags(page: Page, rows: int, encoding: Encoding) -> ifd.Tree:
         Tag.SAMPLE_FORMAT: [FLOAT] * channels if floats else [],
         Tag.EXTRA_SAMPLES: [STRAIGHT_ALPHA] if frame.alpha else [],
     }
+    if frame.indexed and frame.palette:
+        shorts |= _palette_tags(frame.palette)
     tags |= {tag: Field.of(ifd.SHORT, values) for tag, values in shorts.items() if values}
     for tag, length in ((ifd.WIDTH, page.size[0]), (ifd.HEIGHT, page.size[1]), (Tag.STRIP_ROWS, rows)):
         tags[tag] = Field.of(ifd.LONG, [length])
