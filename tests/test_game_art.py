@@ -288,3 +288,8 @@ def test_dds_has_mipmaps_if_it_had_them(enlarge, tmp_path, scale):
     assert (size, at) == (4, len(written))
     enlarge(source, ".png", "-m", "nearest")
     assert "mipmap" in enlarge.outcome.err
+
+
+def test_a_normal_map_is_enlarged_as_data(enlarge, tmp_path):
+    source = dds(tmp_path / "a.dds", fourcc(b"ATI2"), 16)
+    assert np.array_equal(np.array(enlarge(source, ".png")), enlarge(source, ".png", "--raw-channels"))

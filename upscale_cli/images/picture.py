@@ -96,6 +96,7 @@ class Picture:
     loop: int | None = None  # an animation's number of plays, 0 for endless; None for stills and pages
     notes: list[str] = field(default_factory=list)  # what could not be kept; decoding may add more
     name: str = ""
+    is_data: bool = False  # the format says that the channels are no colours, as a normal map's does
 
     @property
     def size(self) -> Size:

@@ -48,6 +48,8 @@ def open_job(source: Path | bytes, request: Request, lane: Lane) -> "PictureJob"
 
 class PictureJob(Job):
     def __init__(self, picture: Picture, request: Request, lane: Lane) -> None:
+        if picture.is_data and (request.treatment.denoise, request.treatment.sharpen) == (None, None):
+            request = request.given(raw_channels=True)
         self.picture, self._request, self._lane = picture, request, lane
         self._began = time.perf_counter()
         self.format = request.format or default_format(picture.format)

@@ -38,7 +38,11 @@ def read(data: Data, limits: Limits) -> Picture:
     picture = pillow.still("DDS", pillow.open_as("DDS", data))
     described = b"" if flags & INDEXED else data[PIXEL_FORMAT] + data[DX10] * extended
     texture = Texture(compression, described, mipmaps > 1)
-    return replace(picture, frames=lambda: (replace(frame, texture=texture) for frame in picture.frames()))
+    return replace(
+        picture,
+        frames=lambda: (replace(frame, texture=texture) for frame in picture.frames()),
+        is_data=compression in ("BC5", "BC5S"),
+    )
 
 
 def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:

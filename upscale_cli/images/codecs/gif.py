@@ -241,5 +241,7 @@ def _from_indices(indices: np.ndarray, colours: np.ndarray) -> bytes:
     image, buffer = Image.fromarray(indices), io.BytesIO()
     image.putpalette(colours[:, :3].tobytes())
     clear = colours[:, 3].tobytes().find(0)
-    image.save(buffer, "GIF", optimize=False, interlace=False, **({"transparency": clear} if clear >= 0 else {}))
+    image.save(
+        buffer, "GIF", optimize=False, interlace=False, **({"transparency": clear} if clear >= 0 else {})
+    )
     return buffer.getvalue()
