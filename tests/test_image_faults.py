@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from pictures import doubled, enlarged, first_frame, noise, opened, ramp, saved, tiff
+from PIL import Image
 
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.images import read as reading
@@ -264,3 +265,24 @@ def test_pixels_that_spell_a_raw_signature_are_still_a_tiff():
     data = pyvips.Image.new_from_array(pixels).tiffsave_buffer()
     assert data[8:10] == b"CR"
     assert np.array_equal(next(read(data).frames()).pixels, pixels)
+
+
+@pytest.mark.parametrize("format", [*(format for format in READ if format != "ICO"), "MPO"])
+def test_several_pictures_in_a_pipe_are_refused(format):
+    one = SAMPLES.get(format) or saved([noise(32, 32, 3), noise(32, 32, 3, seed=1)], format)
+    assert read(one + bytes(9)).size == (32, 32)
+    with pytest.raises(SrupError, match="several pictures"):
+        read(one + one)
+
+
+def test_pillows_settings_are_the_hosts(monkeypatch):
+    assert Image.MAX_IMAGE_PIXELS
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    for data in (SAMPLES["BMP"], SAMPLES["TGA"], SAMPLES["TIFF"]):
+        assert first_frame(data).size == (32, 32)
+    rare = saved(noise(32, 32, 3), "TIFF", compression="lzma")
+    with pytest.raises(SrupError, match="MAX_IMAGE_PIXELS"):
+        first_frame(rare)
+    assert Image.MAX_IMAGE_PIXELS == 10
+    monkeypatch.setattr("upscale_cli.images.limits.OWN_PROCESS", True)
+    assert first_frame(rare).size == (32, 32)

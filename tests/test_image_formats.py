@@ -198,7 +198,7 @@ def moving_square():
 @pytest.mark.parametrize("extension", ["gif", "png", "webp", "avif"])
 @pytest.mark.parametrize("plays", [0, 1, 3])
 def test_animations_keep_frames_timing_and_plays(extension, plays):
-    frames, durations = moving_square(), [20, 500, 70, 10]
+    frames, durations = moving_square(), [20, 500, 70, 30]
     result, _ = enlarged(saved(frames, "PNG", duration=durations, loop=plays), extension)
     image, picture = opened(result), read(result)
     if extension != "avif":  # GIF counts the repeats after the first play
@@ -355,3 +355,27 @@ def test_jpeg_xl(size):
     pytest.importorskip("pillow_jxl")
     pixels = noise(*size, 4)
     assert_array_equal(opened(enlarged(saved(pixels, "JXL", lossless=True))[0]), doubled(pixels))
+
+
+def played(data):
+    """Each frame's time in a browser, and the last frame."""
+    image, times = opened(data), []
+    for index in range(image.n_frames):
+        image.seek(index)
+        image.load()
+        times.append(image.info.get("duration", 0))
+    return [time if time > 10 or image.format != "GIF" else 100 for time in times], image.convert("RGB")
+
+
+@given(st.lists(st.sampled_from([1, 8, 10, 17, 20, 33, 500]), min_size=2, max_size=12))
+def test_a_gif_takes_the_animations_time_and_ends_as_it_does(durations):
+    frames = [np.full((2, 2, 3), 9 * index, np.uint8) for index in range(len(durations))]
+    times, last = played(enlarged(saved(frames, "PNG", duration=durations), "gif")[0])
+    assert abs(sum(times) - max(20, sum(durations))) <= 5
+    assert last.getpixel((0, 0)) == (9 * len(durations) - 9,) * 3
+
+
+@pytest.mark.parametrize("extension", ["png", "webp", "avif", "gif"])
+def test_a_gif_without_delays_keeps_its_time_in_a_browser(extension):
+    source = saved([noise(4, 4, 3, seed=seed) for seed in range(3)], "GIF", duration=[0, 10, 20])
+    assert played(enlarged(source, extension)[0])[0] == [100, 100, 20]

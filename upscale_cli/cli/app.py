@@ -12,6 +12,7 @@ from upscale_cli import __version__
 from upscale_cli.cli import batch, bench, evaluate, export, models, train, upscale
 from upscale_cli.cli.console import SPELLED_OUT, downloading, note, say
 from upscale_cli.errors import SrupError
+from upscale_cli.images import limits
 from upscale_cli.watch import WATCH
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -71,6 +72,7 @@ def expanded(arguments: list[str]) -> list[str]:
 def main() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.reconfigure(errors=SPELLED_OUT)  # type: ignore[union-attr]
+    limits.OWN_PROCESS = True
     warnings.filterwarnings("ignore", module=r"PIL\.")  # what matters in a file is told in srup's own words
     code = run(expanded(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:])
     gc.freeze()  # collecting torch's objects at exit would take half a second

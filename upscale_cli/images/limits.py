@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from upscale_cli.errors import SrupError
 
 Size = tuple[int, int]  # width, height
+OWN_PROCESS = False  # true in the command; as a library, srup leaves other libraries' limits alone
 
 
 class TooLarge(SrupError):
@@ -35,6 +36,6 @@ class Limits:
         pixels = sum(width * height for width, height in sizes)
         if pixels > self.output_megapixels * 1e6:
             raise TooLarge(
-                f"the result would have {pixels // 10**6} megapixels, over the limit of "
+                f"the result would have {pixels / 1e6:.7g} megapixels, over the limit of "
                 f"{self.output_megapixels:g}; --max-output raises it"
             )

@@ -11,6 +11,7 @@ from upscale_cli.errors import SrupError
 from upscale_cli.images.limits import Size
 
 Data = bytes | mmap.mmap  # a whole file
+UNTIMED = 100  # milliseconds for which browsers show a frame that has no time of its own
 
 
 class NotAPicture(SrupError):
@@ -96,6 +97,7 @@ class Picture:
     loop: int | None = None  # an animation's number of plays, 0 for endless; None for stills and pages
     notes: list[str] = field(default_factory=list)  # what could not be kept; decoding may add more
     name: str = ""
+    data: Data = b""  # the file itself; decoding may change a mapped one
     is_data: bool = False  # the format says that the channels are no colours, as a normal map's does
 
     @property

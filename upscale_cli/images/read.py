@@ -35,11 +35,20 @@ def read(source: Path | bytes, limits: Limits = DEFAULT_LIMITS, *, name: str | N
             raise Unreadable(f"damaged {format.name}: it has no pixels")
         limits.check_input(picture.sizes)
 
+    # Decoders stop at the end of the first picture. Only pipes are looked at: files of several are rare.
+    if name == "stdin" or (isinstance(source, Path) and not source.is_file()):
+        from upscale_cli.images.endings import is_followed
+
+        if is_followed(data, format):
+            raise SrupError(
+                f"{name}: holds several pictures, one after another; send one, or give `srup batch` the files"
+            )
+
     def frames() -> Iterator[Frame]:
         with _explained(name, format.name):
             yield from map(_upright, picture.frames(), picture.sizes)
 
-    return replace(picture, frames=frames, name=name)
+    return replace(picture, frames=frames, name=name, data=data)
 
 
 def _load(source: Path | bytes, name: str) -> tuple[Data, Format]:

@@ -13,6 +13,7 @@ from upscale_cli.images.limits import Limits
 from upscale_cli.images.metadata import exif, profiles
 from upscale_cli.images.metadata.edits import turned
 from upscale_cli.images.picture import (
+    UNTIMED,
     Colour,
     Data,
     Encoding,
@@ -167,10 +168,11 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes | bytear
 def _with_pillow(first: Page, rest: Iterator[Page], encoding: Encoding) -> bytearray:
     from PIL import Image
 
-    images, durations = [], []
+    images, durations, elapsed = [], [], 0.0
     for page in chain([first], rest):
         images.append(Image.fromarray(grey_as_rgb(gather(page.bands, page.size[1]))))
-        durations.append(max(1, round(page.frame.duration)))
+        durations.append(max(1, round(elapsed + (page.frame.duration or UNTIMED)) - round(elapsed)))
+        elapsed += page.frame.duration or UNTIMED
     grey, metadata, buffer = first.frame.colour is Colour.GREY, first.metadata, io.BytesIO()
     if encoding.lossless and not grey:
         encoding.note("animated AVIF is not quite lossless; PNG and WebP are")

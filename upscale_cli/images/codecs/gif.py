@@ -10,6 +10,7 @@ import numpy as np
 from upscale_cli.images.codecs import palettes, vips
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.picture import (
+    UNTIMED,
     Colour,
     Data,
     Encoding,
@@ -27,8 +28,11 @@ from upscale_cli.overlap import overlapped
 IMAGE, CONTROL, COMMENT, APPLICATION = b",", b"!\xf9", b"!\xfe", b"!\xff"
 LOOP, ICC, XMP = b"\x0bNETSCAPE2.0", b"\x0bICCRGBG1012", b"\x0bXMP DataXMP"
 HAS_PALETTE, INTERLACED = 0x80, 0x40
+SHORTEST = 2  # hundredths of a second; browsers play a shorter delay as `UNTIMED`
 KEEP, CLEAR = 1, 2  # what happens to a frame once it has been shown
+TOO_FAST = "browsers play GIF at up to 50 frames a second, so some frames were left out"
 
+Drawn = tuple[np.ndarray, Frame]  # a result, and what it was made from
 Indexed = tuple[np.ndarray, np.ndarray]  # (H, W) indices, and their (N, 4) colours
 
 
@@ -50,6 +54,10 @@ def _blocks(data: Data) -> Iterator[tuple[bytes, bytes]]:
             at += length + 1
         at += 1
         yield kind, data[start:at]
+
+
+def end_of(data: Data) -> int:
+    return 14 + _palette_size(data[10]) + sum(len(kind) + len(body) for kind, body in _blocks(data))
 
 
 def _joined(pieces: bytes) -> bytes:
@@ -83,7 +91,7 @@ def read(data: Data, limits: Limits) -> Picture:
     duration, loop, text, icc, xmp = 0, 1, [], None, None
     for kind, body in _blocks(data):
         if kind == IMAGE:
-            durations.append(duration)
+            durations.append(duration if duration >= 10 * SHORTEST else UNTIMED)
             limits.check_frames(len(durations))
             tables.append(_palette(data, body, clear, first=not tables))
             duration, clear = 0, None
@@ -122,29 +130,48 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
     yield b";"
 
 
+def _timed(pages: Iterator[Page], encoding: Encoding) -> Iterator[tuple[Drawn, int]]:
+    """Frames and delays that take the animation's time in a browser. Frames too short are left out."""
+    held: list[tuple[Drawn, int]] = []
+    elapsed, ticks = 0.0, 0
+    for index, page in enumerate(pages, 1):
+        drawn = gather(page.bands, page.size[1]), page.frame
+        duration = 0 if encoding.loop is None else page.frame.duration or UNTIMED
+        if duration % 10:
+            encoding.note("GIF counts time in hundredths of a second; frame times are rounded")
+        elapsed += duration
+        delay = round(elapsed / 10) - ticks
+        if duration and delay < SHORTEST:
+            if index < encoding.count:
+                encoding.note(TOO_FAST)
+                continue
+            # The last frame may stay on the screen, so it takes its time from the one before.
+            before, both = (held[0][0], held[0][1] + delay) if held else (drawn, delay)
+            if both >= 2 * SHORTEST:
+                held, delay = [(before, both - SHORTEST)], SHORTEST
+            else:
+                encoding.note(TOO_FAST)
+                held, delay = [], max(both, SHORTEST)
+        yield from held
+        held, ticks = [(drawn, min(delay, 0xFFFF))], round(elapsed / 10)
+    yield from held
+
+
 def _steps(
     pages: Iterator[Page], encoding: Encoding
 ) -> Iterator[tuple[np.ndarray, int, Indexed | None, np.ndarray | None, bool]]:
     """Each frame's colours, delay and indices, what is on the screen before it, and whether to clear that."""
     waiting: tuple[np.ndarray, int, Indexed | None] | None = None
-    shown, elapsed = None, 0.0
-    for page in pages:
-        pixels, palette = gather(page.bands, page.size[1]), page.frame.palette
-        indexed = (pixels[..., 0], palette.colours) if page.frame.indexed and palette else None
+    shown = None
+    for (pixels, frame), delay in _timed(pages, encoding):
+        indexed = (pixels[..., 0], frame.palette.colours) if frame.indexed and frame.palette else None
         colours = _packed(indexed[1][None])[0][indexed[0]] if indexed else _packed(pixels)
         if waiting is not None:
             # A frame cannot make a pixel transparent, so the one before it must clear the screen.
             clear = bool(((colours == 0) & (waiting[0] != 0)).any())
             yield *waiting, shown, clear
             shown = None if clear else waiting[0]
-        if page.frame.duration % 10:
-            encoding.note("GIF counts time in hundredths of a second; frame times are rounded")
-        waiting = (
-            colours,
-            min(round((elapsed + page.frame.duration) / 10) - round(elapsed / 10), 0xFFFF),
-            indexed,
-        )
-        elapsed += page.frame.duration
+        waiting = colours, delay, indexed
     if waiting is not None:
         yield *waiting, shown, False
 

@@ -39,7 +39,7 @@ CYCLE, LAST_RESTART = 64, b"\xff\xd7"
 STRIPE_PIXELS = 1 << 21
 
 
-def _segments(data: Data) -> Iterator[tuple[int, bytes, int]]:
+def segments_of(data: Data) -> Iterator[tuple[int, bytes, int]]:
     """Marker, content and end of each segment, up to the first scan's header."""
     at, marker = 2, 0
     while marker != SCAN:
@@ -53,7 +53,7 @@ def _segments(data: Data) -> Iterator[tuple[int, bytes, int]]:
 
 
 def read(data: Data, limits: Limits) -> Picture:
-    segments = list(_segments(data))
+    segments = list(segments_of(data))
 
     def find(marker: int, prefix: bytes = b"") -> list[bytes]:
         return [
@@ -150,7 +150,7 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes | memory
                 restart_interval=-(-width // 8) if height > rows else 0,
                 keep="none",
             )
-            segments = list(_segments(coded))
+            segments = list(segments_of(coded))
             if index:
                 yield LAST_RESTART
             else:

@@ -1,23 +1,33 @@
 """Pillow as a decoder, for the formats that libvips' wheel lacks."""
 
 import io
-import warnings
+import struct
 from collections.abc import Callable, Iterator
+from importlib import import_module
 
 import numpy as np
 from PIL import Image
 
+from upscale_cli.images import limits
 from upscale_cli.images.picture import Colour, Data, Frame, Metadata, Picture, Unreadable, colour_of
 
-Image.MAX_IMAGE_PIXELS = None  # `Limits` does this, and users can raise it
-warnings.filterwarnings("ignore", module=r"PIL\.")
+PLUGINS = {"JPEG2000": "Jpeg2K"}
 
 
 def open_as(format: str, data: Data | bytearray) -> Image.Image:
+    """Not through `Image.open`, whose limit on pixels is the host program's: `Limits` does that here.
+
+    Pillow's TIFF reader applies that limit itself, so the command, which has no host, lifts it.
+    """
+    if limits.OWN_PROCESS:
+        Image.MAX_IMAGE_PIXELS = None
+    import_module(f"PIL.{PLUGINS.get(format, format.title())}ImagePlugin")
     try:
-        return Image.open(io.BytesIO(data), formats=[format])
-    except Image.UnidentifiedImageError as error:
+        return Image.OPEN[format][0](io.BytesIO(data), "")
+    except (SyntaxError, IndexError, TypeError, struct.error) as error:
         raise Unreadable(f"damaged {format}, or a variant of it that cannot be decoded") from error
+    except Image.DecompressionBombError as error:
+        raise Unreadable(f"this variant of {format} is held to Pillow's MAX_IMAGE_PIXELS") from error
     except NotImplementedError as error:
         raise Unreadable(f"this variant of {format} is not supported: {error}") from error
 

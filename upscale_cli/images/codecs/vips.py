@@ -1,4 +1,4 @@
-"""libvips, set up once, between bytes and arrays."""
+"""libvips, between bytes and arrays."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pyvips
 
+from upscale_cli.images.codecs import vips_fork  # noqa: F401
 from upscale_cli.images.picture import Colour, Data
-
-# Cached operations would keep their pictures in memory.
-pyvips.cache_set_max(0)
 
 Error = pyvips.Error
 BAND_FORMATS = {"uint8": "uchar", "uint16": "ushort", "float32": "float"}
