@@ -1,7 +1,11 @@
 """The Python API, and through it what happens to each kind of channel."""
 
+import io
+import os
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -152,10 +156,115 @@ def test_bad_images_are_refused(image):
 
 
 def test_limits_hold_for_arrays():
-    with pytest.raises(SrupError, match="limit"):
+    with pytest.raises(SrupError, match=r"0.001536 megapixels.*Limits\(output_megapixels"):
         Upscaler("nearest", limits=Limits(output_megapixels=0.001)).upscale(noise())
 
 
 def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, upscale_cli; sys.exit(bool({'numpy', 'torch', 'PIL'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_bytes_come_back_as_the_file_would(tmp_path):
+    source = tmp_path / "a.png"
+    frames = [Image.fromarray(noise(seed=seed)) for seed in range(3)]
+    frames[0].save(source, save_all=True, append_images=frames[1:], icc_profile=b"profile", duration=40)
+    upscaler, shares = Upscaler("bicubic"), []
+    for format in (None, "webp"):
+        path, _ = upscaler.upscale_file(source, scale=2, format=format)
+        result = upscaler.upscale(bytearray(source.read_bytes()), 2, format=format, progress=shares.append)
+        assert result == path.read_bytes() and path.suffix == f".{format or 'png'}"
+    assert shares == pytest.approx([1 / 3, 2 / 3, 1] * 2)
+    with pytest.raises(SrupError, match=r"^not a picture"):
+        upscaler.upscale(b"something else")
+
+
+def test_progress_can_stop_the_work(tmp_path):
+    def stop(_):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        Upscaler("bicubic").upscale_file(put(tmp_path / "a.png"), progress=stop)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.png"]
+
+
+def test_a_pil_results_exif_tells_its_own_size(tmp_path):
+    exif = Image.Exif()
+    exif.update({274: 6, 282: 100, 283: 200, 296: 2})
+    exif.get_ifd(0x8769).update({40962: 12, 40963: 8})
+    with Image.open(put(tmp_path / "a.jpg", exif=exif, dpi=(100, 200))) as image:
+        result = Upscaler("nearest").upscale(image, 2)
+    exif = result.getexif()
+    assert tuple(exif.get_ifd(0x8769).values()) == result.size == (16, 24)
+    assert (exif[282], exif[283]) == result.info["dpi"] == (400, 200)
+
+
+def test_a_truncated_pil_image(tmp_path):
+    data = put(tmp_path / "a.jpg", noise(64, 64)).read_bytes()
+    with pytest.raises(SrupError, match="truncated"):
+        Upscaler("nearest").upscale(Image.open(io.BytesIO(data[:-900])))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"scale": "2"},
+        {"scale": True},
+        {"width": 2.5},
+        {"wrap": "no"},
+        {"denoise": [1]},
+        {"denoise": 2},
+        {"quality": "high"},
+        {"quality": 0},
+        {"format": 3},
+        {"dpi": "300"},
+        {"paper": "A44"},
+        {"progress": 1},
+        {"target": 3},
+        {"source": b"\x89PNG"},
+        {"widht": 3},
+    ],
+    ids=str,
+)
+def test_wrong_arguments_are_usage_errors_in_pythons_words(tmp_path, wrong):
+    with pytest.raises(UsageError) as caught:
+        Upscaler("nearest").upscale_file(**{"source": put(tmp_path / "a.png")} | wrong)
+    assert next(iter(wrong)) in str(caught.value) and "--" not in str(caught.value)
+
+
+@pytest.mark.parametrize("wrong", [{"model": None}, {"device": 0}, {"tile": "64"}, {"limits": 5}], ids=str)
+def test_wrong_arguments_to_the_constructor(wrong):
+    with pytest.raises(UsageError, match=next(iter(wrong))):
+        Upscaler(**wrong)
+
+
+def test_numpys_numbers_pass():
+    upscaler = Upscaler("nearest")
+    assert (
+        upscaler.upscale(noise(), np.float32(1.5)).shape
+        == upscaler.upscale(noise(), width=np.int64(18)).shape
+    )
+
+
+def test_closing_ends_the_thread():
+    before = set(threading.enumerate())
+    with Upscaler("bicubic") as upscaler:
+        upscaler.upscale(noise())
+        assert set(threading.enumerate()) - before
+    assert not set(threading.enumerate()) - before
+    with pytest.raises(UsageError, match="closed"):
+        upscaler.upscale(noise())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does Python fork by default")
+def test_a_used_upscaler_works_after_a_fork(tmp_path):
+    upscaler, data = Upscaler("bicubic"), put(tmp_path / "a.jpg", noise(200, 200)).read_bytes()
+    expected = upscaler.upscale(data)
+    if not (child := os.fork()):
+        signal.alarm(30)
+        try:
+            os._exit(upscaler.upscale(data) != expected)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert upscaler.upscale(data) == expected

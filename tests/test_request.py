@@ -15,9 +15,9 @@ def test_no_two_settings_share_a_name():
 @pytest.mark.parametrize("name", SETTINGS)
 def test_every_setting_is_in_the_digest_unless_it_is_excused(name, monkeypatch):
     before = Request().digest((2, 4))
-    monkeypatch.setattr(Request, "settings", lambda self: SETTINGS | ({name: 7} if self.sizing.scale else {}))
-    changed = Request().given(scale=7 if name == "scale" else 4)
-    assert (changed.digest((2, 4)) == before) == (name in NOT_SHAPING)
+    monkeypatch.setattr(Request, "settings", lambda _: SETTINGS | {name: 7})
+    after = Request().given(scale=7 if name == "scale" else 4).digest((2, 4))
+    assert (after == before) == (name in NOT_SHAPING)
 
 
 def test_a_level_of_zero_is_not_auto():

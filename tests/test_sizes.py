@@ -61,8 +61,3 @@ def test_the_default_is_4_or_a_weight_files_own_scale():
 def test_a_model_that_only_restores_cannot_enlarge():
     with pytest.raises(UsageError, match="keeps a picture's size"):
         Sizing(2).route((10, 5), (1,))
-
-
-def test_a_side_is_whole_pixels():
-    with pytest.raises(UsageError, match="whole number"):
-        Sizing(width=100.5)

@@ -12,7 +12,6 @@ from upscale_cli.cli import flags
 from upscale_cli.errors import UsageError
 from upscale_cli.images.limits import Limits
 from upscale_cli.options import DEFAULT_MODEL, Precision
-from upscale_cli.video.formats import codec_named
 
 if TYPE_CHECKING:
     from upscale_cli.jobs.request import Request
@@ -28,11 +27,19 @@ _size, _pixels, _file, _limit = map(_panel, ("Size", "Pixels", "File", "Limits")
 def _flags(
     model: flags.Model = DEFAULT_MODEL,
     scale: Annotated[
-        float | None, _size("Any factor. Default: 4, or a weight file's own.", "--scale", "-s")
+        float | None, _size("Any factor; 1 only cleans. Default: 4, or a weight file's own.", "--scale", "-s")
     ] = None,
     width: Annotated[int | None, _size("The result's width in pixels.")] = None,
     height: Annotated[int | None, _size("The result's height in pixels.")] = None,
     fit: Annotated[str | None, _size("The largest size within this box.", metavar="WxH")] = None,
+    short_side: Annotated[int | None, _size("The result's shorter side in pixels.")] = None,
+    long_side: Annotated[int | None, _size("The result's longer side in pixels.")] = None,
+    paper: Annotated[
+        str | None, _size("Fit A4, letter, 10x15cm, 8x10in... at --dpi, or 300.", metavar="SIZE")
+    ] = None,
+    only_enlarge: Annotated[bool, _size("Copy what is large enough already.", "--only-enlarge")] = False,
+    denoise: Annotated[str, _pixels("auto, or 0 (keep grain) to 1.", metavar="LEVEL")] = "auto",
+    sharpen: Annotated[str, _pixels("auto, or 0 to 1.", metavar="LEVEL")] = "auto",
     wrap: Annotated[bool, _pixels("Keep a tileable texture tileable.", "--wrap")] = False,
     tta: Annotated[bool, _pixels("Average the eight flips and turns: 8 times the work.", "--tta")] = False,
     raw_channels: Annotated[
@@ -50,9 +57,10 @@ def _flags(
         ),
     ] = None,
     quality: Annotated[int | None, _file("1 to 100, for JPEG, WebP, AVIF and video.")] = None,
+    max_size: Annotated[str | None, _file("The best quality that fits, such as 2MB.", metavar="SIZE")] = None,
     codec: Annotated[
         str | None,
-        _file("For video: h264, hevc, av1, vp9, prores or ffv1.", parser=codec_named, metavar="NAME"),
+        _file("For video: h264, hevc, av1, vp9, prores or ffv1.", metavar="NAME"),
     ] = None,
     strip: Annotated[bool, _file("Drop EXIF, XMP and IPTC, but not the colour profile.", "--strip")] = False,
     dpi: Annotated[float | None, _file("Default: the input's times the scale.")] = None,
@@ -70,21 +78,17 @@ def _flags(
     """Each has the name of the setting of a `Request` that it gives."""
 
 
-def _request(fit: str | None, format: str | None, **settings: Any) -> "Request":
-    from upscale_cli.jobs.kinds import format_named
+def _request(fit: str | None, **settings: Any) -> "Request":
     from upscale_cli.jobs.request import Request
+    from upscale_cli.jobs.settings import request_for
 
-    if settings["key"] is not None:
-        from upscale_cli.jobs.keys import key_named
-
-        settings["key"] = key_named(settings["key"])
     if fit is not None:
         if settings["width"] is not None or settings["height"] is not None:
             raise UsageError("give --fit, or --width and --height, not both")
         if not (box := re.fullmatch(r"(\d{1,10})[xX×](\d{1,10})", fit)):
             raise UsageError(f"--fit takes a width and a height, such as 3840x2160, not '{fit}'")
         settings |= {"width": int(box[1]), "height": int(box[2])}
-    return Request().given(format=None if format is None else format_named(format), **settings)
+    return request_for(Request(), **settings)
 
 
 def with_picture_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -121,11 +121,20 @@ def report_row(report: "Report") -> dict[str, Any]:
 
 
 def _describe(report: "Report", scores: dict[str, float]) -> str:
-    how = " ".join([report.model, *(f"×{scale}" for scale in report.passes)])
+    if report.copied:
+        return f"{report.width}×{report.height}, copied unchanged"
+    how = " ".join([report.model, *(f"×{scale}" for scale in report.passes), "on", report.device])
+    if not report.passes and report.scale <= 1:
+        how = "resampled" if report.scale < 1 else "encoded again"
     parts = [
         f"{report.input_width}×{report.input_height} to {report.width}×{report.height}",
         f"{report.frames} frames" if report.frames > 1 else "",
-        f"{how} on {report.device}" + (f" in {report.precision}" if report.precision else ""),
+        how + (f" in {report.precision}" if report.precision else ""),
+        *(
+            f"{name} {value:g}"
+            for name in ("denoise", "sharpen", "quality")
+            if (value := getattr(report, name)) is not None
+        ),
         f"{report.seconds:.2f} s",
         "PSNR {psnr:.2f} dB, SSIM {ssim:.4f}".format(**scores) if scores else "",
     ]

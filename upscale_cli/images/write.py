@@ -3,7 +3,7 @@
 import importlib
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, BinaryIO
@@ -15,7 +15,7 @@ from upscale_cli.images.fit import fit
 from upscale_cli.images.formats import AVIF, BMP, DDS, JPEG, TIFF, WRITTEN, Format
 from upscale_cli.images.limits import Limits, Size, TooLarge
 from upscale_cli.images.metadata import exif
-from upscale_cli.images.metadata.edits import resized, stripped
+from upscale_cli.images.metadata.edits import marked, resized, stripped
 from upscale_cli.images.picture import Encoding, Frame, Metadata, Page, Picture, Unreadable
 
 Piece = bytes | bytearray | memoryview
@@ -38,7 +38,10 @@ DEFAULT_OPTIONS, DEFAULT_LIMITS = WriteOptions(), Limits()
 
 
 class Output:
-    """A result that is known to fit its format. `sizes` has the size of each frame's result."""
+    """A result that is known to fit its format. `sizes` has the size of each frame's result.
+
+    `mark` says what was done to the picture, for its metadata.
+    """
 
     def __init__(
         self,
@@ -47,8 +50,10 @@ class Output:
         sizes: Sequence[Size],
         options: WriteOptions = DEFAULT_OPTIONS,
         limits: Limits = DEFAULT_LIMITS,
+        mark: Callable[[], str | None] | None = None,
     ) -> None:
         self.picture, self.format, self.sizes, self.options = picture, format, sizes, options
+        self._mark = None if options.strip else mark
         self._notes: dict[str, None] = {}
         if problem := self._problem(format):
             others = " or ".join([other.name for other in WRITTEN if not self._problem(other)][:2])
@@ -75,13 +80,19 @@ class Output:
         """The picture's frames, decoded one at a time and changed into what the format holds."""
         return map(self._fit, self.picture.frames())
 
-    def write(self, file: BinaryIO, results: Iterable[tuple[Frame, Iterable[np.ndarray]]]) -> None:
+    def write(
+        self,
+        file: BinaryIO,
+        results: Iterable[tuple[Frame, Iterable[np.ndarray]]],
+        quality: int | None = None,
+    ) -> None:
         """Encode each of `frames()`, given with the bands of its result, as the bands arrive."""
+        quality = quality or self.options.quality
         encoding = Encoding(
             count=len(self.sizes),
             loop=self.picture.loop if self.picture.animated else None,
-            quality=self.options.quality,
-            lossless=self.options.quality is None and not self.picture.lossy,
+            quality=quality,
+            lossless=quality is None and not self.picture.lossy,
             note=self._note,
         )
         pages = (
@@ -140,6 +151,8 @@ class Output:
 
     def _metadata(self, frame: Frame, size: Size) -> Metadata:
         metadata = resized(frame.metadata, frame.size, size, self.options.dpi)
+        if mark := self._mark and self._mark():
+            metadata = marked(metadata, mark, self.format.holds)
         if metadata.density and "density" not in self.format.holds and not exif.has_density(metadata.exif):
             if "exif" in self.format.holds and (self.options.dpi or not self.options.strip):
                 return replace(metadata, exif=exif.with_density(metadata.exif, metadata.density))

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from upscale_cli.errors import SrupError
 from upscale_cli.images.formats import Format
+from upscale_cli.images.pixels.bands import Bands
 from upscale_cli.jobs.sizes import Route
 
 Progress = Callable[[float], object]  # is told the share that is done, 0 to 1; by raising, it stops the job
@@ -33,6 +34,9 @@ class Report:
     denoise: float | None = None  # the levels used, by a model that takes them
     sharpen: float | None = None
 
+    quality: int | None = None  # the one given, or that a limit on the size led to
+    copied: bool = False  # nothing was to change, so the result is the source's bytes
+
 
 class Job(ABC):
     """Making one raises every refusal that the header allows, and decodes nothing."""
@@ -52,6 +56,14 @@ class Job(ABC):
     @abstractmethod
     def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
         """Do the work. `file` is empty; it can seek and be read unless it is stdout."""
+
+
+def counted(bands: Bands, progress: Progress | None, before: int, rows: int) -> Bands:
+    """The bands, each told as a share of all `rows` on top of those `before`."""
+    for band in bands:
+        if progress:
+            progress((before := before + len(band)) / rows)
+        yield band
 
 
 def cause(error: BaseException, source: str) -> str:

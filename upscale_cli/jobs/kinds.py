@@ -45,6 +45,8 @@ class Kind:
             raise UsageError(
                 f"a {self.name} cannot be written as {request.format.name}; choose one of {known}"
             )
+        if request.max_size and self is not PICTURE:
+            raise UsageError(f"--max-size is for pictures; a {self.name} takes --quality")
         return self._module().open_job(source, request, lane)
 
     def _module(self) -> ModuleType:

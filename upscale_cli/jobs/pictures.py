@@ -2,27 +2,32 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import closing
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from upscale_cli import __version__
 from upscale_cli.engine.tiler import BAND_BYTES
+from upscale_cli.errors import SrupError
 from upscale_cli.images.formats import PICTURE_SUFFIXES, RAW, Format, default_format
 from upscale_cli.images.picture import Frame, Picture
 from upscale_cli.images.pixels.bands import Bands
 from upscale_cli.images.read import read
 from upscale_cli.images.sniff import format_of
-from upscale_cli.images.write import Output
+from upscale_cli.images.write import Output, WriteOptions
 from upscale_cli.jobs.forms import TRACED, TRACED_HINT, Forms, shown_to
-from upscale_cli.jobs.job import Job, Progress, Report
+from upscale_cli.jobs.job import Job, Progress, Report, counted
 from upscale_cli.jobs.lane import SMALL, Lane
+from upscale_cli.jobs.max_size import fitting, spelled
 from upscale_cli.jobs.planes import Enlarger
-from upscale_cli.jobs.request import Request
+from upscale_cli.jobs.request import NOT_SHAPING, Request
 from upscale_cli.jobs.sizes import Route
 from upscale_cli.overlap import one_ahead
 
+POOR = 40  # a quality under which --max-size warns
 LOSSY_HINT = "{model} was trained on clean pictures and sharpens compression artefacts; try -m photo"
 
 
@@ -36,9 +41,8 @@ def result_format(source: Path, request: Request) -> Format | None:
     found = format_of(source)
     if found is None and source.suffix.lower() not in PICTURE_SUFFIXES:
         return None
-    name = (
-        read(source).format if found is None or found == RAW else found.name
-    )  # that refuses it, with the cause
+    # Reading what has no known format refuses it, with the cause.
+    name = read(source).format if found is None or found == RAW else found.name
     return request.format or default_format(name)
 
 
@@ -61,8 +65,35 @@ class PictureJob(Job):
         self._levels: tuple[float | None, float | None] = None, None
         self.taps: list[Tap] = []
         targets = [route.target for route in self.routes]
-        self._output: Output = Output(picture, self.format, targets, request.writing, request.limits)
+        self._changed = targets != picture.sizes or any(map(self._enlarger.runs_model, self.routes))
+        writing = request.writing_for(changed=self._changed)
+        self._output: Output = Output(picture, self.format, targets, writing, request.limits, self._mark)
+        self._copies = not self._changed and self._changes_nothing(writing)
+        self._quality = (
+            request.writing.quality if "quality" in self.format.holds and not self._copies else None
+        )
         self._results: Iterator[tuple[Frame, Bands]] | None = None
+
+    def _changes_nothing(self, writing: WriteOptions) -> bool:
+        """Of a picture that keeps its size and meets no model. Any other setting counts as a change."""
+        request = self._request
+        idle = {*NOT_SHAPING, *vars(request.engine), *vars(request.sizing), *vars(request.treatment)}
+        idle |= {"raw_channels", "max_size", "codec", "dpi"}
+        if request.sizing.only_enlarge or "quality" not in self.format.holds:
+            idle.add("quality")
+        fits = len(self.picture.data) <= (request.max_size or math.inf)
+        return (
+            fits
+            and self.format.name == self.picture.format
+            and not writing.dpi
+            and request.changes().keys() <= idle
+        )
+
+    def _mark(self) -> str | None:
+        if not self.route.passes:
+            return None
+        model = TRACED if self._forms.traced else ascii(self._enlarger.engine.name)[1:-1]
+        return f"enlarged x{float(self.route.factor):.4g} by srup {__version__} with {model}"
 
     @property
     def memory(self) -> int:
@@ -72,14 +103,14 @@ class PictureJob(Job):
             for (width, height), route in zip(self.picture.sizes, self.routes, strict=True)
         )
         result = sum(4 * route.target[0] * route.target[1] for route in self.routes)
-        if self.format.name in ("WebP", "AVIF", "GIF"):  # their encoders take a result whole
+        if self.format.name in ("WebP", "AVIF", "GIF") or self._request.max_size:  # these take a result whole
             return held + 3 * result
         return held + min(result, 2 * BAND_BYTES)
 
     def start_if_small(self) -> bool:
         width, height = self.picture.size
         small = len(self.routes) == 1 and width * height * self.route.native**2 <= SMALL
-        return small and bool(self._start())
+        return small and not self._copies and bool(self._start())
 
     def _start(self) -> Iterator[tuple[Frame, Bands]]:
         """Decode the first frame and queue it for the device, with the model loading meanwhile."""
@@ -101,35 +132,68 @@ class PictureJob(Job):
         return frame, bands
 
     def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
-        rows, done = sum(route.target[1] for route in self.routes), 0
+        if self._copies:
+            file.write(self.picture.data)
+            file.flush()
+            for _, bands in self._results_shown(progress):  # a damaged file must not pass for a result
+                deque(bands, 0)
+        elif self._request.max_size:
+            file.write(self._within(self._request.max_size, progress))
+            file.flush()
+        else:
+            with closing(self._results_shown(progress)) as results:
+                self._output.write(file, results)
+        return self._report()
 
-        def counted(bands: Bands, tell: Progress) -> Bands:
-            nonlocal done
-            for band in bands:
-                tell((done := done + len(band)) / rows)
-                yield band
-
-        def tapped(results: Iterator[tuple[Frame, Bands]]) -> Iterator[tuple[Frame, Bands]]:
-            for frame, bands in results:
+    def _results_shown(self, progress: Progress | None) -> Generator[tuple[Frame, Bands], None, None]:
+        """To the taps and to `progress`. Each frame is decoded and begun while the one before is encoded."""
+        heights = [route.target[1] for route in self.routes]
+        results, rows, before = self._start(), sum(heights), 0
+        with ExitStack() as stack:
+            if len(heights) > 1:
+                begun = ((frame, chain(iter([next(bands)]), bands)) for frame, bands in results)
+                results = stack.enter_context(closing(one_ahead(begun)))
+            for (frame, bands), height in zip(results, heights, strict=True):
                 for tap in self.taps:
                     bands = shown_to(tap, frame, bands)
-                yield frame, counted(bands, progress) if progress else bands
+                yield frame, counted(bands, progress, before, rows)
+                before += height
 
-        if len(self.routes) == 1:
-            self._output.write(file, tapped(self._start()))
-        else:  # each frame is decoded and begun while the one before is being encoded
-            begun = ((frame, chain(iter([next(bands)]), bands)) for frame, bands in self._start())
-            with closing(one_ahead(begun)) as results:
-                self._output.write(file, tapped(results))
-        return self._report()
+    def _within(self, room: int, progress: Progress | None) -> bytes:
+        """The model runs once, and the encoder until the best quality that fits is found."""
+        with closing(self._results_shown(progress)) as shown:
+            results = [(frame, list(bands)) for frame, bands in shown]
+        lossy, usual = "quality" in self.format.holds, self._quality
+        found = fitting(
+            lambda file, q: self._output.write(file, results, q), room, usual, (usual or 100) * lossy
+        )
+        if not found:
+            way = (
+                "even at quality 1; ask for fewer pixels"
+                if lossy
+                else "which has no quality to lower; try --format jpg"
+            )
+            raise SrupError(
+                f"{self.picture.name}: the result is over {spelled(room)} as {self.format.name}, {way}"
+            )
+        data, self._quality = found
+        if self._quality != usual and (self._quality or 0) < POOR:
+            self._enlarger.notes[f"fitting {spelled(room)} took quality {self._quality}, which will show"] = (
+                None
+            )
+        return data
 
     def _report(self) -> Report:
         engine, route = self._enlarger.engine, self.route
         traced = self._forms.traced
         runs = self._enlarger.runs_model(route) and not traced
         ran = self._lane.load(engine, route.passes[0]).result() if runs else None
-        notes = [*self._output.notes, *self._enlarger.notes]
-        if not route.passes and engine.card.interpolation != "nearest":
+        notes = [] if self._copies else [*self._output.notes, *self._enlarger.notes]
+        if (
+            not route.passes
+            and engine.card.interpolation != "nearest"
+            and not self._request.sizing.only_enlarge
+        ):
             notes.append("the size asked for is no larger, so the model did not run")
         mismatched = (
             ran and self.picture.lossy and engine.card.clean_trained and not self._request.raw_channels
@@ -149,4 +213,6 @@ class PictureJob(Job):
             hint=LOSSY_HINT.format(model=engine.name) if mismatched else TRACED_HINT if traced else None,
             denoise=self._levels[0] if ran else None,
             sharpen=self._levels[1] if ran else None,
+            quality=self._quality,
+            copied=self._copies,
         )

@@ -58,7 +58,9 @@ class Enlarger:
     def route(self, size: Size) -> Route:
         """A model that cleans also runs at scale 1, and at any size if it is told how much to."""
         cleans = self.engine.card.denoises and (self._adjusted or self._request.sizing.scale == 1)
-        route = self._request.sizing.route(size, self._lane.engine.scales, cleans=cleans)
+        route = self._request.sizing.route(
+            size, self._lane.engine.scales, cleans=cleans, dpi=self._request.writing.dpi
+        )
         if self.engine is self._lane.engine:
             return route
         return replace(route, passes=cheapest_passes(route.factor, self.engine.scales))

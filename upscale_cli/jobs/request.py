@@ -10,7 +10,7 @@ from upscale_cli.errors import UsageError
 from upscale_cli.images.formats import Format
 from upscale_cli.images.limits import Limits
 from upscale_cli.images.write import WriteOptions
-from upscale_cli.jobs.sizes import Sizing
+from upscale_cli.jobs.sizes import PRINT_DPI, Sizing
 from upscale_cli.options import EngineOptions, Treatment, usual_scale
 
 # Every other setting shapes a result. The model counts by its weights and the format by the result's name.
@@ -30,6 +30,7 @@ class Request:
     writing: WriteOptions = field(default_factory=WriteOptions)
     limits: Limits = field(default_factory=Limits)
     raw_channels: bool = False
+    max_size: int | None = None  # bytes
     key: tuple[int, int, int] | None = None  # the colour that stands for transparent
     grey: bool = False  # whether a 1-bit picture comes out with shades
     format: Format | None = None  # None keeps the input's
@@ -56,16 +57,28 @@ class Request:
             flat |= vars(part)
         return flat
 
+    def changes(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        return {name: value for name, value in self.settings().items() if value != _USUAL[name]}
+
+    def writing_for(self, *, changed: bool) -> WriteOptions:
+        """A result for a paper says at what density to print it, unless it was to be left alone."""
+        if not self.sizing.paper:
+            return self.writing
+        return replace(
+            self.writing,
+            dpi=self.writing.dpi or PRINT_DPI if changed or not self.sizing.only_enlarge else None,
+        )
+
     def digest(self, scales: tuple[int, ...], **more: object) -> str:
         """Of all that shapes a result, under a model with these scales.
 
         Settings at their defaults are left out, so that one added later does not make every result stale.
         """
-        usual = Request().settings()
         shaping = {
             name: str(value) if isinstance(value, str) else value  # an enum counts by its text
-            for name, value in self.settings().items()
-            if name not in NOT_SHAPING and value != usual[name]
+            for name, value in self.changes().items()
+            if name not in NOT_SHAPING
         }
         if not self.sizing.in_pixels:  # no -s and -s 4 ask for the same
             shaping["scale"] = float(self.sizing.scale or usual_scale(scales))
@@ -75,3 +88,6 @@ class Request:
         return (
             (part.name, getattr(self, part.name)) for part in fields(self) if callable(part.default_factory)
         )
+
+
+_USUAL = Request().settings()

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from numbers import Integral
 
 from upscale_cli.errors import UsageError
 from upscale_cli.images.limits import Size
 from upscale_cli.options import usual_scale
 
+PRINT_DPI = 300
 LONGEST = 2**31 - 1  # no format that srup writes has use for a longer side
 
 
@@ -28,38 +28,60 @@ class Route:
 
 @dataclass(frozen=True)
 class Sizing:
-    """A scale, or a width, a height, or both: a box to fit. With neither, the model's usual scale."""
+    """A scale; or a width and a height, a short and a long side, or a paper: a box to fit.
+
+    A box may have one side only. With none of them, the model's usual scale.
+    """
 
     scale: float | None = None
     width: int | None = None
     height: int | None = None
+    short_side: int | None = None
+    long_side: int | None = None
+    paper: tuple[Fraction, Fraction] | None = None  # its short and its long side, in inches
+    only_enlarge: bool = False
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and not 0 < value <= LONGEST:
-                raise UsageError(f"the {name} must be above 0 and at most {LONGEST}, not {value}")
-            if value is not None and name != "scale" and not isinstance(value, Integral):
-                raise UsageError(f"the {name} must be a whole number of pixels, not {value}")
-        if self.scale and self.in_pixels:
-            raise UsageError("give a scale or a size in pixels, not both")
+        for name in ("scale", "width", "height", "short_side", "long_side"):
+            if (value := getattr(self, name)) is not None and not 0 < value <= LONGEST:
+                raise UsageError(
+                    f"the {name.replace('_', ' ')} must be above 0 and at most {LONGEST}, not {value}"
+                )
+        ways = {
+            "a scale": self.scale,
+            "a width or height": self.width or self.height,
+            "a short or long side": self.short_side or self.long_side,
+            "a paper": self.paper,
+        }
+        if len(given := [way for way, value in ways.items() if value]) > 1:
+            raise UsageError(f"give {given[0]} or {given[1]}, not both")
+        if self.short_side and self.long_side and self.short_side > self.long_side:
+            raise UsageError("the short side is longer than the long side")
 
     @property
     def in_pixels(self) -> bool:
         """Whether the factor differs from picture to picture."""
-        return bool(self.width or self.height)
+        return bool(self.width or self.height or self.short_side or self.long_side or self.paper)
 
-    def route(self, size: Size, scales: tuple[int, ...], *, cleans: bool = False) -> Route:
+    def route(
+        self, size: Size, scales: tuple[int, ...], *, cleans: bool = False, dpi: float | None = None
+    ) -> Route:
         """The way for a picture of this size, under a model with these native scales.
 
         One that `cleans` runs even where nothing grows.
         """
-        factor = self._factor(size, scales)
+        factor = self._factor(size, scales, dpi or PRINT_DPI)
+        if self.only_enlarge and factor <= 1:
+            return Route((), size, Fraction(1))
         width, height = (max(1, math.floor(side * factor + Fraction(1, 2))) for side in size)
         passes = cheapest_passes(factor, scales) or ((min(scales),) if cleans else ())
         return Route(passes, (width, height), factor)
 
-    def _factor(self, size: Size, scales: tuple[int, ...]) -> Fraction:
-        sides = [Fraction(to, of) for to, of in zip((self.width, self.height), size, strict=True) if to]
+    def _factor(self, size: Size, scales: tuple[int, ...], dpi: float) -> Fraction:
+        dots = [max(1, round(inches * dpi)) for inches in self.paper or ()]
+        turned = tuple(dots) or (self.short_side, self.long_side)
+        box = zip((self.width, self.height, *turned), (*size, *sorted(size)), strict=True)
+        sides = [Fraction(to, of) for to, of in box if to]
         if sides:
             return min(sides)
         if self.scale:

@@ -26,6 +26,15 @@ def stripped(metadata: Metadata) -> Metadata:
     return replace(metadata, exif=None, xmp=None, iptc=None, text=(), geo=())
 
 
+def marked(metadata: Metadata, mark: str, holds: frozenset[str]) -> Metadata:
+    """With a line of ASCII on what srup did, in the plainest place that the format has."""
+    if "text" in holds:  # first, since many programs show only the last comment
+        earlier = [text for key, text in metadata.text if key == "srup"]
+        others = (entry for entry in metadata.text if entry[0] != "srup")
+        return replace(metadata, text=(("srup", "; ".join([*earlier, mark])), *others))
+    return replace(metadata, xmp=xmp.marked(metadata.xmp, mark)) if "xmp" in holds else metadata
+
+
 def resized(metadata: Metadata, before: Size, after: Size, dpi: float | None) -> Metadata:
     scale = after[0] / before[0], after[1] / before[1]
     # A side rounded to a whole pixel must not make square pixels oblong.

@@ -1,5 +1,6 @@
 """XMP, edited as text so that all else in it stays byte for byte."""
 
+import html
 import re
 from collections.abc import Callable
 from fractions import Fraction
@@ -10,6 +11,14 @@ from upscale_cli.images.limits import Size
 STALE_ELEMENTS = (b"xmp:Thumbnails", b"xap:Thumbnails", b"Container:Directory", b"GContainer:Directory")
 STALE_ATTRIBUTES = re.compile(
     rb"""\s(?:hdrgm:\w+|GCamera:(?:MotionPhoto|MicroVideo)\w*|xmpNote:HasExtendedXMP)=(["'])[^"']*\1"""
+)
+EMPTY = (
+    b'<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+    b'<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"></rdf:RDF></x:xmpmeta>'
+)
+HISTORY = (
+    b'<rdf:Description rdf:about=%s xmlns:srup="urn:srup:1/">'
+    b"<srup:History>%s</srup:History></rdf:Description>"
 )
 PANORAMA = {
     0: (b"FullPanoWidthPixels", b"CroppedAreaImageWidthPixels", b"CroppedAreaLeftPixels"),
@@ -38,6 +47,16 @@ def _scale(packet: bytes, name: bytes, factor: float) -> bytes:
 
 def turned(packet: bytes) -> bytes:
     return _set(packet, b"tiff:Orientation", 1)
+
+
+def marked(packet: bytes | None, mark: str) -> bytes:
+    text, packet = html.escape(mark).encode(), packet or EMPTY
+    if b"</srup:History>" in packet:
+        return packet.replace(b"</srup:History>", b"; %s</srup:History>" % text, 1)
+    if found := re.search(rb'srup:History="[^"]*', packet):  # as another program may have rewritten it
+        return packet[: found.end()] + b"; " + text + packet[found.end() :]
+    about = re.search(rb"""rdf:about=("[^"]*"|'[^']*')""", packet)  # all descriptions must have the same
+    return packet.replace(b"</rdf:RDF>", HISTORY % (about[1] if about else b'""', text) + b"</rdf:RDF>", 1)
 
 
 def resized(packet: bytes, size: Size, scale: tuple[float, float], dpi: float | None) -> bytes:
