@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scenes import Tinting, blocks, get, noise, put, rows, shown, tinting_runners
 
 from upscale_cli.atomic import Occupied, clear_leftovers, staged
+from upscale_cli.catalog import Card
 from upscale_cli.engine.runner import NotFinite
 from upscale_cli.errors import UsageError
 from upscale_cli.jobs import lane
@@ -339,3 +340,19 @@ def test_a_sources_group_is_not_swapped_for_another(tmp_path):
     with staged(tmp_path / "a", overwrite=False, source=theirs):
         pass
     assert (tmp_path / "a").stat().st_mode & 0o777 == 0o600
+
+
+def test_only_the_weights_that_ran_make_a_result_stale(batch, monkeypatch):
+    tinting_runners(monkeypatch)
+    put(IN / "opaque.png")
+    put(IN / "clear.png", noise(channels=4))
+    line, changed = "in -o out -m photo -s 2", []
+    monkeypatch.setattr(Card, "fingerprint", lambda card, scales: str((card.name, *scales) in changed))
+    assert batch(line) == (0, {"written": 2})
+    for weights, counts in [
+        (("photo", 4), {"current": 2}),
+        (("swift", 2), {"current": 1, "written": 1}),
+        (("photo", 2), {"written": 2}),
+    ]:
+        changed.append(weights)
+        assert batch(line) == (0, counts)

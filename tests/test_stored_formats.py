@@ -68,15 +68,21 @@ def test_a_run_of_format_1_keeps_the_size_that_swift_had(tmp_path):
     assert load_checkpoint(tmp_path)[0].options == {"channels": 32, "layers": 9}
 
 
-def test_a_batch_record_of_format_1_is_honoured(srup, tmp_path):
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"version": 1, "recipe": "9c48ff3478f4dfeadaeef674b382bb3c"},
+        {
+            "version": 2,
+            "settings": "ee59089989ea69a2880d738948f80094",
+            "weights": [["model", 4, "4ad71c2c3ecaf876"]],
+        },
+    ],
+)
+def test_a_batch_record_of_each_format_is_honoured(srup, tmp_path, stored):
     source, result = tmp_path / "a.png", tmp_path / "out/a.png"
     (tmp_path / "out/.srup").mkdir(parents=True)
-    record = {
-        "version": 1,
-        "name": "a.png",
-        "path": str(source),
-        "recipe": "9c48ff3478f4dfeadaeef674b382bb3c",
-    }
+    record = {"name": "a.png", "path": str(source), **stored}
     for key, path in [("source", source), ("result", result)]:
         Image.fromarray(scene(8, 8)).save(path)
         content = path.read_bytes()

@@ -15,6 +15,7 @@ from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.jobs.job import Job, cause
 from upscale_cli.jobs.kinds import format_named, open_job
 from upscale_cli.jobs.lane import Lane, Unloadable
+from upscale_cli.jobs.method import Method
 from upscale_cli.jobs.plan import Outcome, Status, Task
 from upscale_cli.jobs.planes import Enlarger
 from upscale_cli.jobs.records import FOLDER, Found, Records, Stamp, stamp
@@ -47,8 +48,7 @@ class Batch:
         engine = order.request.engine
         self._lanes = [Lane(replace(engine, device=device.strip())) for device in engine.device.split(",")]
         lane = self._lanes[0]
-        weights = sorted({lane.engine.card.fingerprint(), lane.faithful.card.fingerprint()})
-        self._recipe = order.request.digest(lane.engine.scales, weights=weights)
+        self._method = Method(order.request, lane)
         Enlarger(lane, order.request)  # refuses what the model cannot do, once for all files
         self._threads = cores() + len(self._lanes)
         self._allowance = MEMORY_PER_CORE * max(cores(), 2 * len(self._lanes))
@@ -129,7 +129,7 @@ class Batch:
     def _may_replace(self, task: Task) -> bool | None:
         """Whether the task may replace a file under its name; None if its result is there already."""
         try:
-            found = self._records.find(task.name, Path(task.source), self._recipe)
+            found = self._records.find(task.name, Path(task.source), self._method.made)
         except Occupied:
             if self.order.overwrite:
                 return True
@@ -162,7 +162,7 @@ class Batch:
             with staged(target, overwrite=overwrite, source=os.stat(task.source)) as file:
                 report = job.write(file, lambda _: _check(stop))
                 result = stamp(file, renamed_next=True)
-                self._records.add(task.name, Path(task.source), source, result, self._recipe)
+                self._records.add(task.name, Path(task.source), source, result, self._method.stated(job.used))
         except Occupied:
             if self._may_replace(task) is not None:
                 raise

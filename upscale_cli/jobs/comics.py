@@ -79,7 +79,7 @@ class ComicJob(Job):
             if not routes:
                 raise SrupError("holds no pictures")
             request.limits.check_output([route.target for route in routes])
-        self.route = routes[0]
+        self.route, self.used = routes[0], set()
 
     @property
     def memory(self) -> int:
@@ -106,6 +106,7 @@ class ComicJob(Job):
                         continue
                     job, report, page = next(pages)
                     reports.append(report)
+                    self.used |= job.used
                     for note in report.notes:
                         notes[note].append(name)
                     if job.format.name != job.picture.format:

@@ -11,6 +11,7 @@ from upscale_cli.images.pixels.bands import Bands
 from upscale_cli.jobs.sizes import Route
 
 Progress = Callable[[float], object]  # is told the share that is done, 0 to 1; by raising, it stops the job
+Used = tuple[str, int]  # weights that ran: "model", or "data" for its model for alpha; and at which scale
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Job(ABC):
 
     format: Format  # the result's
     route: Route  # the first frame's, from which a result is named
+    used: set[Used]  # complete once it has been written
 
     @property
     @abstractmethod

@@ -60,7 +60,7 @@ class PictureJob(Job):
         several = (lambda: self._output.frames()) if len(picture.sizes) > 1 else None
         self._enlarger = Enlarger(lane, request, several)
         self.routes = [self._enlarger.route(size) for size in picture.sizes]
-        self.route = self.routes[0]
+        self.route, self.used = self.routes[0], self._enlarger.used
         self._forms = Forms(self._enlarger, picture, self.format, request)
         self._levels: tuple[float | None, float | None] = None, None
         self.taps: list[Tap] = []

@@ -14,6 +14,7 @@ from upscale_cli.images.pixels import alpha, bounds, gaps
 from upscale_cli.images.pixels.bands import Bands, regroup, slices
 from upscale_cli.images.pixels.depth import SAMPLE, Window, sample_of, through_window
 from upscale_cli.images.pixels.resample import nearest, resample
+from upscale_cli.jobs.job import Used
 from upscale_cli.jobs.lane import Lane, Passes
 from upscale_cli.jobs.request import Request
 from upscale_cli.jobs.sizes import Route, cheapest_passes
@@ -44,6 +45,7 @@ class Enlarger:
         self.engine = lane.faithful if request.raw_channels else lane.engine_for(request.treatment)
         self.treatment = request.treatment  # with the levels in it, once they have been estimated
         self._graded = graded
+        self.used: set[Used] = set()
         self.notes: dict[str, None] = {}
         self._windows: dict[tuple, Window] = {}
         self._adjusted = (self.treatment.denoise, self.treatment.sharpen) != (None, None)
@@ -158,12 +160,14 @@ class Enlarger:
                 denoise=noise if held.denoise is None else held.denoise,
                 sharpen=softness if held.sharpen is None else held.sharpen,
             )
+        self.used.update(("model", scale) for scale in route.passes)
         return self._lane.bands(plane, Passes(self.engine, route.passes, self.treatment))
 
     def _as_data(self, plane: np.ndarray, route: Route) -> Bands:
         """Through the model for data, which may have other scales than the picture's."""
         engine, scale, (height, width, _) = self._lane.faithful, route.native, plane.shape
         passes = route.passes if engine is self.engine else cheapest_passes(Fraction(scale), engine.scales)
+        self.used.update(("data", scale) for scale in passes)
         treatment = Treatment(self._wrap, self.treatment.tta)
         bands = self._lane.bands(plane, Passes(engine, passes, treatment)) if passes else iter([plane.copy()])
         reached = math.prod(passes)

@@ -8,7 +8,7 @@ under that name, old or new, is described by some line.
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 from upscale_cli.atomic import Occupied, as_private_as
 
 FOLDER = ".srup"
-VERSION = 1
+VERSION = 2
 
 Stamp = dict[str, Any]
 
@@ -61,25 +61,27 @@ class Records:
 
     output: Path
 
-    def add(self, name: str, source: Path, source_stamp: Stamp, result_stamp: Stamp, recipe: str) -> None:
+    def add(
+        self, name: str, source: Path, source_stamp: Stamp, result_stamp: Stamp, how: dict[str, Any]
+    ) -> None:
         record = {
             "version": VERSION,
             "name": name,
             "path": os.path.realpath(source),
             "source": source_stamp,
             "result": result_stamp,
-            "recipe": recipe,
+            **how,
         }
         with open(self._file(name), "ab", opener=as_private_as(source.stat())) as file:
             file.write(b"\n" + json.dumps(record).encode())  # the break first: it ends a line left torn
 
-    def find(self, name: str, source: Path, recipe: str) -> Found:
+    def find(self, name: str, source: Path, would_make: Callable[[dict[str, Any]], bool]) -> Found:
         if not os.path.lexists(self.output / name):
             return Found.MISSING
         found = Found.FOREIGN
         for record in self._describing(name):
             same_content = _unchanged(source, record["source"])
-            if same_content and record["recipe"] == recipe:
+            if same_content and would_make(record):
                 return Found.FINISHED
             if same_content or record["path"] == os.path.realpath(source):
                 found = Found.STALE

@@ -105,6 +105,7 @@ class VideoJob(Job):
         self._flattens, self._flattened = clip.alpha and not codec.with_alpha, False
         route, aspect = self._route()
         self._asked = route.target
+        self.used = {(role, scale) for role in ("model", "data")[: 1 + clip.alpha] for scale in route.passes}
         # Colour at half resolution needs even sides.
         width, height = (side + side % 2 * layout.startswith(("yuv4", "yuva420")) for side in route.target)
         if width * height > formats.MOST_PIXELS or max(width, height) > formats.LONGEST_SIDE:
