@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from upscale_cli.jobs import videos
+from upscale_cli.jobs import footage, videos
 from upscale_cli.video import shots
 from upscale_cli.video.clock import Clock
 
@@ -35,10 +35,19 @@ def enlarge(srup):
 
 @pytest.fixture
 def frames_enlarged(monkeypatch):
-    """The request of each frame that reaches the model."""
-    seen, real = [], videos.enlarge
-    monkeypatch.setattr(videos, "enlarge", lambda *given: seen.append(given[-1]) or real(*given))
-    return seen
+    """The treatment of each frame that reaches the model. The one that `stop_at` names fails."""
+
+    class Counting(footage.Enlarger):
+        seen, stop_at = [], None
+
+        def __call__(self, frame, route):
+            if len(self.seen) == self.stop_at:
+                raise MemoryError
+            self.seen.append(self.treatment)
+            return super().__call__(frame, route)
+
+    monkeypatch.setattr(footage, "Enlarger", Counting)
+    return Counting
 
 
 def corners(pixels):
@@ -254,7 +263,7 @@ def test_strip_leaves_no_place_or_title(enlarge, tmp_path):
 def test_identical_frames_are_enlarged_once(enlarge, tmp_path, frames_enlarged):
     held = [pixels for pixels in moving(3) for _ in range(4)]
     result = enlarge(write(tmp_path / "a.mkv", held, codec="ffv1"))
-    assert len(frames_enlarged) == 3
+    assert len(frames_enlarged.seen) == 3
     assert [bar(frame) for frame in decoded(result)] == [0] * 4 + [1] * 4 + [2] * 4
 
 
@@ -273,21 +282,14 @@ def test_levels_creep_within_a_shot_and_jump_at_a_cut():
 def test_a_stopped_run_goes_on(srup, enlarge, tmp_path, monkeypatch, frames_enlarged, name):
     source = write(tmp_path / name, moving(20), gop_size=5)
     monkeypatch.setattr(videos, "MARK_EVERY", 0)
-    with monkeypatch.context() as patch:
-        real = videos.enlarge
-
-        def failing(*given):
-            if len(frames_enlarged) == 12:
-                raise MemoryError
-            return real(*given)
-
-        patch.setattr(videos, "enlarge", failing)
-        assert srup("upscale", source, "-o", tmp_path / "result.mp4", *PLAIN).code == 1
+    frames_enlarged.stop_at = 12
+    assert srup("upscale", source, "-o", tmp_path / "result.mp4", *PLAIN).code == 1
+    frames_enlarged.stop_at = None
     [spool] = tmp_path.glob(".srup-*")
     spool.write_bytes(spool.read_bytes()[:-9])  # as if killed within the last mark
     result = enlarge(source, ".mp4")
     assert "after frame 11" in enlarge.notes
-    assert len(frames_enlarged) == 12 + 9
+    assert len(frames_enlarged.seen) == 12 + 9
     assert [bar(frame) for frame in decoded(result)] == list(range(20))
     assert set(np.diff(times(result))) == {40}
     assert not spool.exists()

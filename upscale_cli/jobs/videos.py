@@ -1,6 +1,7 @@
-"""One video: decoding, the network and encoding, each on its own thread and a frame apart."""
+"""One video: its frames enlarged and coded into a spool, and then joined with its other tracks."""
 
 import hashlib
+import math
 import os
 import shutil
 import tempfile
@@ -16,29 +17,23 @@ import av
 import numpy as np
 
 from upscale_cli.errors import SrupError, UsageError
-from upscale_cli.images.picture import Colour, Frame
-from upscale_cli.images.pixels.alpha import flatten
-from upscale_cli.images.pixels.bands import Bands, gather
+from upscale_cli.jobs.footage import Footage
 from upscale_cli.jobs.job import Job, Progress, Report
 from upscale_cli.jobs.lane import Lane, Unloadable
 from upscale_cli.jobs.planes import Enlarger
 from upscale_cli.jobs.request import Request
 from upscale_cli.jobs.sizes import Route, cheapest_passes
-from upscale_cli.overlap import one_ahead
 from upscale_cli.video import formats
 from upscale_cli.video.clip import Clip, Place
 from upscale_cli.video.colour import Converter
 from upscale_cli.video.encoding import Encoding
 from upscale_cli.video.formats import Container
 from upscale_cli.video.mux import mux
-from upscale_cli.video.shots import Levels, Steady
 from upscale_cli.video.spool import Spool, spooling
 from upscale_cli.video.tracks import Fate, Track, survey
 
 MARK_EVERY = 60.0  # seconds of work; a kill loses no more
 _PLAYERS_PIXELS = 4096 * 2304  # the most that the H.264 decoders of phones and televisions take
-
-Step = tuple[Place, np.ndarray | None, Levels | None]  # the pixels are None where they repeat the last
 
 
 def result_format(source: Path, request: Request) -> Container:
@@ -86,10 +81,6 @@ def _tracks(clip: Clip, container: Container) -> list[Track]:
         return survey(source, clip.index, container)
 
 
-def enlarge(frame: Frame, route: Route, lane: Lane, request: Request) -> Bands:
-    return Enlarger(lane, request, graded=True)(frame, route)
-
-
 class VideoJob(Job):
     format: Container
 
@@ -102,7 +93,6 @@ class VideoJob(Job):
         layout = ((clip.alpha and codec.with_alpha) or codec.layouts)[clip.deep]
         if clip.tags.hdr and codec.name == "vp9":
             raise UsageError("HDR needs 10 bits, and srup writes vp9 in 8; try --codec av1")
-        self._flattens, self._flattened = clip.alpha and not codec.with_alpha, False
         route, aspect = self._route()
         self._asked = route.target
         self.used = {(role, scale) for role in ("model", "data")[: 1 + clip.alpha] for scale in route.passes}
@@ -113,9 +103,8 @@ class VideoJob(Job):
         self.route = replace(route, target=(width, height))
         # FFmpeg resamples to the exact size as it converts the colours, at next to no cost.
         native = clip.size[0] * route.native, clip.size[1] * route.native
-        self._through = (
-            replace(route, target=native) if lane.engine.card.interpolation != "nearest" else route
-        )
+        through = route if lane.engine.card.interpolation == "nearest" else replace(route, target=native)
+        self._footage = Footage(clip, through, lane, request, flattens=clip.alpha and not codec.with_alpha)
         self._encoding = Encoding(
             codec,
             request.writing.quality or formats.DEFAULT_QUALITY,
@@ -136,9 +125,8 @@ class VideoJob(Job):
             return route_for(clip.size), clip.aspect
         route = route_for((max(1, round(clip.size[0] * clip.aspect)), clip.size[1]))
         factor = max(Fraction(to, of) for to, of in zip(route.target, clip.size, strict=True))
-        return replace(
-            route, passes=cheapest_passes(factor, scales) or route.passes, factor=factor
-        ), Fraction(1)
+        passes = cheapest_passes(factor, scales) or route.passes
+        return replace(route, passes=passes, factor=factor), Fraction(1)
 
     @property
     def memory(self) -> int:
@@ -160,19 +148,18 @@ class VideoJob(Job):
         encoding = self._encoding
         path, key = self._spool_at(folder, encoding.start().extradata)
         with spooling(path, key) as spool:
-            notes = (
-                [f"went on after frame {spool.state['place'][0]} of an earlier run"] if spool.state else []
-            )
-            self._encode(spool, progress)
-            last = Place(*spool.state["place"])
-            credit = f"srup, {self._lane.engine.name} x{float(self.route.factor):g}"
+            after = Place(*spool.state) if spool.state else None
+            notes = [f"went on after frame {after.count} of an earlier run"] if after else []
+            self._encode(spool, after, progress)
+            last = Place(*spool.state)
+            credit = f"srup, {self._footage.engine.name} x{float(self.route.factor):g}"
             frames = spool.packets(encoding.codec.reorders, last.duration)
             stripped = self._request.writing.strip
             mux(file, self.format, encoding, frames, self._clip, self._tracks, None if stripped else credit)
         for other in folder.glob(path.name.rpartition("-")[0] + "-*.video"):
             notes.append(f"{other} holds a run with other settings; finish it, or delete the file")
         progress(1)
-        return self._report(last.count, [*notes, *self._notes()])
+        return self._report(last, [*notes, *self._notes()])
 
     def _spool_at(self, folder: Path, header: bytes | None) -> tuple[Path, bytes]:
         """Named for the source and the request. Its key adds whatever else could change a frame."""
@@ -191,24 +178,12 @@ class VideoJob(Job):
             f"srup video 1 {key}\n".encode(),
         )
 
-    def _encode(self, spool: Spool, progress: Progress) -> None:
+    def _encode(self, spool: Spool, after: Place | None, progress: Progress) -> None:
+        """A mark needs the frames that the encoder holds, so it ends one encoder and starts another."""
         clip, encoding, converter = self._clip, self._encoding, Converter()
-        after, levels = (Place(*spool.state["place"]), spool.state["levels"]) if spool.state else (None, None)
-        place, marked = None, monotonic()
-        encoder: av.VideoCodecContext | None = None
-
-        def mark() -> None:
-            nonlocal encoder, marked
-            if encoder and place:
-                spool.add(encoder.encode(None))
-                spool.mark({"place": astuple(place), "levels": levels})
-            encoder, marked = None, monotonic()
-
-        with (
-            closing(one_ahead(self._decoded(after, levels))) as decoded,
-            closing(one_ahead(self._enlarged(decoded))) as enlarged,
-        ):
-            for place, pixels, levels in enlarged:  # noqa: B007
+        encoder, marked = None, monotonic()
+        with closing(self._footage.after(after)) as steps:
+            for place, pixels in steps:
                 if pixels is not None:
                     frame = converter.to_frame(
                         self._padded(pixels), encoding.size, encoding.layout, encoding.tags
@@ -217,110 +192,53 @@ class VideoJob(Job):
                 encoder = encoder or encoding.start()
                 spool.add(encoder.encode(frame))
                 if monotonic() - marked > MARK_EVERY:
-                    mark()
+                    spool.mark(encoder.encode(None), astuple(place))
+                    encoder, marked = None, monotonic()
                 progress(min(place.count / (clip.expected or place.count + 1000), 0.999))
-        mark()
-
-    def _decoded(self, after: Place | None, levels: Levels | None) -> Iterator[Step]:
-        steady, before = None, None
-        treatment = self._request.treatment
-        if self._runs and self._lane.engine.card.levels and None in (treatment.denoise, treatment.sharpen):
-            steady = Steady(self._estimate, levels)
-        for place, pixels in self._clip.frames(after):
-            if before is not None and np.array_equal(pixels, before):
-                yield place, None, levels
-                continue
-            before = pixels
-            if self._flattens:
-                self._flattened |= bool(pixels[..., 3].min() < np.iinfo(pixels.dtype).max)
-                pixels = flatten(pixels, 1)
-            levels = steady(pixels) if steady else None
-            yield place, pixels, levels
-
-    def _estimate(self, pixels: np.ndarray) -> Levels:
-        levels = self._lane.load(self._lane.engine, self.route.passes[0]).result().estimate(pixels[..., :3])
-        assert levels
-        return levels
-
-    def _enlarged(self, steps: Iterator[Step]) -> Iterator[Step]:
-        for place, pixels, levels in steps:
-            if pixels is not None:
-                request, asked = self._request, self._request.treatment
-                if levels:
-                    denoise, sharpen = (
-                        a if a is not None else b
-                        for a, b in zip((asked.denoise, asked.sharpen), levels, strict=True)
-                    )
-                    request = request.given(denoise=denoise, sharpen=sharpen)
-                bands = enlarge(Frame(pixels, Colour.RGB), self._through, self._lane, request)
-                pixels = gather(bands, self._through.target[1])
-            yield place, pixels, levels
+        if encoder:
+            spool.mark(encoder.encode(None), astuple(place))
 
     def _padded(self, pixels: np.ndarray) -> np.ndarray:
         """Repeating the last row or column makes a side even without blurring the rest."""
-        if self._through.target == self._asked != self.route.target:
+        if pixels.shape[1::-1] == self._asked != self.route.target:
             across, down = (to - of for to, of in zip(self.route.target, self._asked, strict=True))
             pixels = np.pad(pixels, ((0, down), (0, across), (0, 0)), mode="edge")
         return np.ascontiguousarray(pixels)
 
-    @property
-    def _runs(self) -> bool:
-        return Enlarger(self._lane, self._request).runs_model(self.route)
-
     def _notes(self) -> Iterator[str]:
-        clip, encoding = self._clip, self._encoding
-        codec, (width, height) = encoding.codec, encoding.size
+        codec = self._encoding.codec
         yield from (track.note for track in self._tracks if track.note)
-        for applies, text in (
-            (
-                self._asked != encoding.size,
-                f"{codec.name} needs even sides, so the result is {width}×{height}",
-            ),
-            (clip.interlaced, "was interlaced; each frame's two fields became one whole frame"),
-            (clip.resized, "its frames change size, and all were brought to the first one's"),
-            (
-                clip.damaged,
-                f"{clip.damaged} of its frames are damaged, and came out as a player would show them",
-            ),
-            (
-                self._flattened,
-                f"{codec.name} has no transparency, so it was flattened on white; MOV, MKV and WebM keep it",
-            ),
-            (
-                clip.deep and codec.name == "vp9",
-                "vp9 was written in 8 bits; the other codecs keep 10",
-            ),
-            (
-                encoding.loses_mastering,
-                f"{codec.name} keeps HDR's tags, but not the mastering display's; hevc and av1 do",
-            ),
-            (clip.dynamic_hdr, f"{clip.dynamic_hdr} was left out, and the HDR beneath it kept"),
-            (
-                "spherical" in clip.side_data or "stereo_3d" in clip.side_data,
-                "its mark as 360° or 3D video was left out",
-            ),
-            (self._request.writing.quality and not codec.crf, f"{codec.name} takes no --quality"),
-        ):
-            if applies:
-                yield text
+        yield from self._clip.notes()
+        if self._asked != self.route.target:
+            yield "{} needs even sides, so the result is {}×{}".format(codec.name, *self.route.target)
+        if self._footage.flattened:
+            yield f"was flattened on white, since {codec.name} has no transparency; prores and vp9 do"
+        if self._clip.deep and codec.name == "vp9":
+            yield "vp9 was written in 8 bits; the other codecs keep 10"
+        if self._encoding.loses_mastering:
+            yield f"{codec.name} keeps HDR's tags, but not the mastering display's; hevc and av1 do"
+        if self._request.writing.quality and not codec.crf:
+            yield f"{codec.name} takes no --quality"
 
-    def _report(self, frames: int, notes: list[str]) -> Report:
-        lane, route = self._lane, self.route
-        ran = lane.load(lane.engine, route.passes[0]).result() if self._runs else None
-        large = self._encoding.codec.name == "h264" and route.target[0] * route.target[1] > _PLAYERS_PIXELS
+    def _report(self, last: Place, notes: list[str]) -> Report:
+        clip, route, engine = self._clip, self.route, self._footage.engine
+        ran = self._lane.load(engine, route.passes[0]).result() if self._footage.runs else None
+        dtype = np.dtype(np.uint16 if clip.deep else np.uint8)
+        denoise, sharpen = (round(level, 2) for level in last.levels) if last.levels else (None, None)
+        large = self._encoding.codec.name == "h264" and math.prod(route.target) > _PLAYERS_PIXELS
         return Report(
-            *self._clip.size,
+            *clip.size,
             *route.target,
-            frames=frames,
+            frames=last.count,
             format=self.format.name,
-            model=lane.engine.name,
+            model=engine.name,
             scale=int(route.factor) if route.factor.denominator == 1 else float(route.factor),
             passes=route.passes if ran else (),
             device=ran.device if ran else "cpu",
-            precision=ran.precision_for(np.dtype(np.uint16 if self._clip.deep else np.uint8))
-            if ran
-            else None,
+            precision=ran.precision_for(dtype, math.prod(clip.size)) if ran else None,
             seconds=round(perf_counter() - self._began, 4),
             notes=tuple(notes),
             hint="many players stop at 4K in H.264; try a smaller -s, or --codec hevc" if large else None,
+            denoise=denoise,
+            sharpen=sharpen,
         )

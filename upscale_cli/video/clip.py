@@ -37,12 +37,13 @@ class Place:
     time: int  # as the result has it
     duration: int
     shift: int
+    levels: tuple[float, float] | None = None  # of denoising and sharpening
 
 
 class Clip:
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path, self._limits = path, limits
-        self.interlaced = self.resized = False  # these three are found as frames are read
+        self.interlaced = self.resized = self.captioned = False  # these four are found as frames are read
         self.damaged = 0
         with self.open() as container:
             streams = [
@@ -96,6 +97,7 @@ class Clip:
         for clock, stamp, duration, frame in self._timed(after):
             self._limits.check_input([(frame.width, frame.height)])
             self.resized |= (frame.width, frame.height) != self._stored
+            self.captioned |= bool(frame.side_data.get("A53_CC"))
             pixels = converter.to_pixels(frame, self._stored, deep=self.deep, alpha=self.alpha)
             pixels = pixels[top : len(pixels) - bottom, left : pixels.shape[1] - right]
             transposed, down, across = self._turn
@@ -103,6 +105,23 @@ class Clip:
             count += 1
             time = clock.time(stamp, duration)
             yield Place(count, stamp, time, duration, clock.shift), np.ascontiguousarray(pixels)
+
+    def notes(self) -> Iterator[str]:
+        """What a result cannot keep. Complete once the frames have been read."""
+        if self.interlaced:
+            yield "was interlaced; each frame's two fields became one whole frame"
+        if self.resized:
+            yield "its frames change size, and all were brought to the first one's"
+        if self.damaged:
+            yield f"{self.damaged} of its frames are damaged, and came out as a player would show them"
+        if self.dynamic_hdr:
+            yield f"{self.dynamic_hdr} was left out, and the HDR beneath it kept"
+        if self.side_data.keys() & {"spherical", "stereo_3d"}:
+            yield "its mark as 360° or 3D video was left out"
+        if "icc_profile" in self.side_data:
+            yield "its ICC profile was left out"
+        if self.captioned:
+            yield "the closed captions within its frames were left out"
 
     def _timed(self, after: Place | None) -> Iterator[tuple[Clock, int | None, int, av.VideoFrame]]:
         """The frames that follow `after`: found by seeking where stamps can be trusted, else by counting."""

@@ -81,7 +81,8 @@ class Spool:
             kind = _KEY_FRAME if packet.is_keyframe else _FRAME
             self._file.write(_RECORD.pack(kind, packet.pts, packet.size, len(alpha)) + bytes(packet) + alpha)
 
-    def mark(self, state: Any) -> None:
+    def mark(self, last_packets: Iterable[av.Packet], state: Any) -> None:
+        self.add(last_packets)
         self._sync()
         text = json.dumps(state).encode()
         self._file.write(_RECORD.pack(_MARK, 0, len(text), 0) + text)
