@@ -6,11 +6,10 @@ from functools import partial
 
 import torch
 
-from upscale_cli.engine.chain_runners import X86
 from upscale_cli.engine.devices import has_native_bf16
-from upscale_cli.engine.fused import fused_ops
-from upscale_cli.engine.onednn_int8 import OneDnnInt8
-from upscale_cli.networks.chain import Int8Layer
+from upscale_cli.engine.fused import fastest_conv
+from upscale_cli.engine.onnx_runner import X86
+from upscale_cli.networks.graph import Kernel, Node
 
 CHANNELS, SIDE = 64, 256
 
@@ -21,15 +20,18 @@ def ceilings() -> dict[str, float]:
     weight, bias = torch.randn(CHANNELS, CHANNELS, 3, 3), torch.zeros(CHANNELS)
 
     def in_floats(dtype: torch.dtype) -> Callable[[], object]:
-        layer, values = fused_ops(cpu, dtype).conv(weight, bias), x.to(dtype)
+        node, values = Node("pixels", CHANNELS).conv(Kernel(weight.numpy(), bias.numpy())), x.to(dtype)
+        layer = fastest_conv(values)(node, None, values)
         return lambda: layer(values)
 
     work = {"fp32": in_floats(torch.float32)}
     if has_native_bf16(cpu):
         work["bf16"] = in_floats(torch.bfloat16)
     if X86:
-        parts = (weight * 20).char(), bias.int(), bias + 1e-3
-        work["int8"] = partial(OneDnnInt8(Int8Layer(*(part.numpy() for part in parts)), 1), (x * 255).byte())
+        scale, geometry = bias + 1e-3, ([1, 1], [1, 1], [1, 1], 1)
+        packed = torch.ops.onednn.qconv_prepack((weight * 20).char(), scale, 1.0, 0, *geometry)
+        given = (x * 255).byte(), 1.0, 0, packed, scale, torch.zeros(1, dtype=torch.long), bias, *geometry
+        work["int8"] = partial(torch.ops.onednn.qconv_pointwise, *given, 1.0, 0, None, "none", [], "")
     return {
         name: weight.numel() * SIDE**2 / min(timeit.repeat(job, number=1, repeat=40))
         for name, job in work.items()

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.published import SCALE
-from upscale_cli.engine.devices import choose_precision
+from benchmarks.published import SCALE, load_peer
+from upscale_cli.engine.devices import has_native_bf16
 from upscale_cli.engine.loader import Engine
 from upscale_cli.engine.tiler import Tiler
 from upscale_cli.engine.torch_runners import ForeignRunner
-from upscale_cli.networks import community
 from upscale_cli.options import EngineOptions, Precision
 from upscale_cli.quality.costs.subject import Subject
 
@@ -31,8 +31,10 @@ def ours(model: str, precision: Precision = Precision.AUTO) -> Contender:
     return Contender(name, upscaler.upscale, upscaler.precision, macs)
 
 
-def in_our_engine(name: str, peer: community.Foreign) -> Contender:
-    cpu = torch.device("cpu")
-    precision = choose_precision(cpu, Precision.AUTO, bf16=peer.supports_bf16)
-    upscaler = Tiler(ForeignRunner(peer, cpu, precision), lambda: ForeignRunner(peer, cpu, "fp32"))
-    return Contender(name, upscaler.upscale, precision)
+def in_our_engine(path: Path) -> Contender:
+    if path.suffix == ".py":
+        precision = "bf16" if has_native_bf16(torch.device("cpu")) else "fp32"
+        tiler = Tiler.of(ForeignRunner(load_peer(path), "cpu", precision))
+    else:
+        tiler = Engine(EngineOptions(str(path), "cpu")).at(SCALE)
+    return Contender(f"{path.stem} in srup", tiler.upscale, tiler.precision_for(np.uint8, 1280 * 720))

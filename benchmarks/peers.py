@@ -14,7 +14,7 @@ from benchmarks import contenders
 from benchmarks.ceiling import ceilings
 from benchmarks.clock import SAMPLE, SRUP, medians, photograph, process, table
 from benchmarks.contenders import Contender
-from benchmarks.published import SCALE, as_published, load_peer
+from benchmarks.published import SCALE, as_published
 from upscale_cli import Upscaler, catalog
 from upscale_cli.options import Precision
 from upscale_cli.quality.evaluation import averaged, evaluate
@@ -45,7 +45,7 @@ def command(
     field = [Contender(f"{path.stem} in ncnn", ncnn_peer.load(path)) for path in ncnn]
     for path in peer or ():
         field.append(Contender(f"{path.stem} in torch", as_published(path)))
-        field.append(contenders.in_our_engine(f"{path.stem} in srup", load_peer(path)))
+        field.append(contenders.in_our_engine(path))
     if paper:
         field.append(Contender("adscpn as drawn", as_published(catalog.find("adscpn").files[SCALE])))
     field += [contenders.ours(model) for model in catalog.NETWORKS]

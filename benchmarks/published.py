@@ -26,7 +26,7 @@ def load_peer(path: Path) -> community.Foreign:
         return community.load(path)
     names = runpy.run_path(str(path))
     network = names["network"]().eval().requires_grad_(False)
-    return community.Foreign(network, SCALE, path.stem, True, True, names.get("HALO"), whole=False)
+    return community.Foreign(network, SCALE, path.stem, ("fp16", "bf16"), names.get("HALO"), whole=False)
 
 
 def as_published(path: Path) -> Callable[[np.ndarray], np.ndarray]:

@@ -28,7 +28,20 @@ def lively(name, scale, **options):
     for parameter in network.parameters():
         if not parameter.any():
             parameter.normal_(0, 0.03)
+    if hasattr(network, "estimator"):
+        network.estimator.judge[-1].bias.fill_(0.4)  # levels beyond 0 to 1 would be clamped
     return network
+
+
+def by_training_form(network, pixels, levels=None):
+    """Of float pixels. `photo`'s levels are rounded, and its response to a flat picture is taken off."""
+    x = torch.from_numpy(pixels).permute(2, 0, 1)[None]
+    if not hasattr(network, "estimator"):
+        return network(x)[0].permute(1, 2, 0).numpy()
+    told = torch.tensor([levels]) if levels else network.estimator(x - 0.5).clamp(0, 1).round(decimals=2)
+    middle = slice(40 * network.scale, 41 * network.scale)
+    flat = network(torch.zeros(1, 3, 80, 80), told)[..., middle, middle].repeat(1, 1, *x.shape[2:])
+    return (network(x, told) - flat)[0].permute(1, 2, 0).numpy()
 
 
 def levels_apart(first, second):

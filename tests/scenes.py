@@ -7,6 +7,7 @@ from PIL import Image
 
 from upscale_cli.engine.loader import Engine
 from upscale_cli.engine.runner import Runner
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.engine.tiles import Reach
 
 
@@ -56,9 +57,10 @@ class Tinting(Runner):
 def tinting_runners(monkeypatch):
     """Run every model as `Tinting`. Returns the list of calls: model, device, scale, and the tiles' shape."""
     calls = []
-    monkeypatch.setattr(
-        Engine,
-        "_runner",
-        lambda engine, scale, *_: Tinting(calls, engine.name, engine._options.device, scale),
-    )
+
+    def load(engine, scale):
+        runner = Tinting(calls, engine.name, engine._options.device, scale)
+        return Tiler.of(runner)
+
+    monkeypatch.setattr(Engine, "_load", load)
     return calls

@@ -15,6 +15,7 @@ from spandrel.architectures.SwinIR import SwinIR
 from upscale_cli.engine.loader import Engine
 from upscale_cli.errors import SrupError
 from upscale_cli.networks import community
+from upscale_cli.networks.stored import Forms
 from upscale_cli.options import EngineOptions, Precision
 
 
@@ -69,10 +70,10 @@ def test_grey_and_rgba_models_take_rgb(tmp_path):
 @pytest.mark.filterwarnings("ignore:torch.meshgrid")
 def test_size_rules_and_precisions_are_the_models(tmp_path):
     foreign = community.load(saved(swin(), tmp_path))
-    assert (foreign.architecture, foreign.supports_fp16, foreign.halo) == ("SwinIR", False, None)
+    assert (foreign.architecture, foreign.halves, foreign.halo) == ("SwinIR", ("bf16",), None)
     for height, width in [(1, 1), (3, 21)]:
         assert foreign.module(torch.rand(1, 3, height, width)).shape == (1, 3, 2 * height, 2 * width)
-    assert foreign.supports_bf16
+    assert foreign.width * 4 > 20_000  # bytes for each pixel
     x = torch.rand(1, 3, 19, 21)
     exact = foreign.module(x)
     torch.testing.assert_close(foreign.module.bfloat16()(x.bfloat16()).float(), exact, atol=0.05, rtol=0)
@@ -83,6 +84,40 @@ def test_tiles_do_not_show_where_the_reach_is_known(tmp_path):
     upscaler = Engine(EngineOptions(str(saved(model, tmp_path)), "cpu", Precision.FP32, 24)).at(2)
     whole = model(torch.tensor(pixels).permute(2, 0, 1)[None] / 255).clamp(0, 1)[0].permute(1, 2, 0) * 255
     assert np.abs(upscaler.upscale(pixels) - whole.detach().numpy()).max() < 0.51
+
+
+@pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
+@pytest.mark.parametrize("scale", [1, 3])
+def test_compact_models_run_at_their_own_scale_and_from_safetensors_as_a_graph(tmp_path, scale, suffix):
+    model, pixels = compact(scale=scale), data.astronaut()[100:150, 200:270]
+    safetensors.torch.save_file(model.state_dict(), saved(model, tmp_path).with_suffix(".safetensors"))
+    engine = Engine(EngineOptions(str(tmp_path / f"model{suffix}"), "cpu", Precision.FP32, 24))
+    assert (engine.scales, engine.card.alpha) == ((scale,), "swift")
+    assert isinstance(engine._only, Forms) == (suffix == ".safetensors")
+    whole = model(torch.tensor(pixels).permute(2, 0, 1)[None] / 255).clamp(0, 1)[0].permute(1, 2, 0) * 255
+    assert np.abs(engine.at(scale).upscale(pixels) - whole.detach().numpy()).max() < 0.51
+
+
+@pytest.mark.parametrize(("sampling", "expected"), [(False, "bf16"), (True, "fp32")])
+def test_half_precision_is_automatic_only_where_it_agrees_at_a_tiles_width(
+    tmp_path, monkeypatch, sampling, expected
+):
+    class Sampling(torch.nn.Module):
+        """Like DySample, it may compute columns' numbers in the precision that it runs in."""
+
+        def forward(self, x):
+            columns = torch.arange(x.shape[3]).to(x.dtype if sampling else int).long()
+            return x[..., columns.clamp(max=x.shape[3] - 1)]
+
+    monkeypatch.setattr(
+        community, "load", lambda _: community.Foreign(Sampling(), 1, "Fake", ("bf16",), None, False)
+    )
+    monkeypatch.setattr("upscale_cli.engine.placed.has_vnni", lambda: True)
+    monkeypatch.setattr("upscale_cli.engine.devices.has_native_bf16", lambda _: True)
+    tiler = Engine(EngineOptions(str(saved(compact(), tmp_path)), "cpu")).at(1)
+    assert (tiler.precision, tiler.precision_for("uint16")) == (expected, "fp32")
+    pixels = data.astronaut()[:8].repeat(3, 1)
+    assert np.abs(tiler.upscale(pixels).astype(int) - pixels).max() <= 1
 
 
 def test_eval_and_bench_count_a_community_model(srup, tmp_path):
@@ -125,7 +160,6 @@ def test_torchscript_is_refused(tmp_path):
     [
         (lambda: [1, 2], "no named weights"),
         (lambda: {"weight": torch.zeros(1)}, "architecture"),
-        (lambda: compact(scale=1).state_dict(), "does not enlarge"),
         (lambda: compact().state_dict() | {"body.2.weight": torch.zeros(1)}, "do not fit"),
     ],
 )

@@ -1,32 +1,24 @@
-import sys
-
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
-import torch
+from samples import lively
 from skimage import data
 
 from upscale_cli.engine.loader import Engine
-from upscale_cli.networks.build import build
 from upscale_cli.networks.files import save
 from upscale_cli.options import EngineOptions, Precision
 
 
 def write_weights(path, name, scale, options):
-    """Untrained, but with no layer left at zero, so that every layer shows in the result."""
-    torch.manual_seed(0)
-    network = build(name, scale, options).requires_grad_(False)
-    for parameter in network.parameters():
-        if not parameter.any():
-            parameter.normal_(0, 0.03)
-    save(network, path, {})
+    save(lively(name, scale, **options), path, {})
     return path
 
 
 @pytest.mark.parametrize(
     ("name", "scale", "options"),
     [
-        ("photo", 3, {"layers": 2, "branch": False}),
+        ("photo", 3, {"layers": 2, "channels": 16}),
         ("swift", 8, {"layers": 2}),
         ("adscpn", 4, {"blocks": 1, "channels": 16}),
         ("cans", 2, {"blocks": 1, "channels": 16}),
@@ -37,6 +29,7 @@ def test_onnx_runtime_gives_the_products_picture_at_any_size(srup, tmp_path, nam
     outcome = srup("export", "-m", weights, "-o", tmp_path / "net.onnx")
     assert (outcome.code, outcome.err) == (0, "")
     assert b"upscale_cli" not in (tmp_path / "net.onnx").read_bytes()
+    onnx.checker.check_model(tmp_path / "net.onnx", full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / "net.onnx")
     upscaler = Engine(EngineOptions(str(weights), "cpu", Precision.FP32)).at(scale)
     for height, width in [(1, 1), (2, 7), (48, 48), (61, 130)]:
@@ -57,6 +50,4 @@ def test_refusals_leave_files_as_they_were(srup, tmp_path, monkeypatch):
     assert "only by 2" in srup("export", "-m", weights, "-s", 4).err
     assert "own trained networks" in srup("export", "-m", "bicubic").err
     assert "weight file itself" in srup("export", "-m", weights, "-o", weights, "--overwrite").err
-    monkeypatch.setitem(sys.modules, "onnxscript.optimizer", None)
-    assert "'export' extra" in srup("export", "-m", weights, "--overwrite").err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -3,16 +3,20 @@ import json
 import pytest
 import safetensors.torch
 import torch
-from samples import lively
+from samples import by_training_form, levels_apart, lively, scene
 
 from upscale_cli import catalog
-from upscale_cli.engine.fused import fused_ops
+from upscale_cli.engine import torch_runners
+from upscale_cli.engine.fused import CudnnConv
+from upscale_cli.engine.onnx_runner import OnnxRunner
+from upscale_cli.engine.tiler import Tiler
 from upscale_cli.errors import SrupError, UsageError
 from upscale_cli.networks.build import build, parse_options
 from upscale_cli.networks.files import load, save
-from upscale_cli.networks.folded import Ops
+from upscale_cli.networks.stored import read_forms
 
 ABLATIONS = [
+    ("photo", {"layers": 2, "branch": False}),
     ("adscpn", {"blocks": 2, "kernel": "7x7", "esa": "full", "activation": "silu"}),
     ("adscpn", {"blocks": 2, "dynamic": False, "point_attention": False, "activation": "relu"}),
     ("adscpn", {"blocks": 1, "groups": 2, "channels": 32}),
@@ -20,21 +24,27 @@ ABLATIONS = [
     ("cans", {"blocks": 1, "attention": "channel", "deep": False}),
     ("cans", {"blocks": 1, "attention": "spatial", "dense": False}),
 ]
-EVERY_FORM = [(name, {}, scale) for name in catalog.NETWORKS for scale in catalog.SCALES] + [
+SMALL = {"photo": {"channels": 16}, "swift": {"layers": 3}, "adscpn": {"blocks": 2}, "cans": {"blocks": 2}}
+EVERY_FORM = [(name, options, scale) for name, options in SMALL.items() for scale in catalog.SCALES] + [
     (name, options, 2) for name, options in ABLATIONS
 ]
 
 
 @pytest.mark.parametrize(("name", "options", "scale"), EVERY_FORM)
-def test_folded_and_drawn_forms_equal_the_training_form(name, options, scale):
-    network, x = lively(name, scale, **options), torch.rand(1, 3, 19, 26) - 0.5
+def test_each_back_end_and_the_drawn_form_equal_the_training_form(name, options, scale, monkeypatch):
+    network, pixels = lively(name, scale, **options), scene(19, 27).astype("float32") / 255
+    graph = network.graph()
+    runners = [OnnxRunner(graph, "fp32"), torch_runners.TorchGraphRunner(graph, "cpu", "fp32")]
+    monkeypatch.setattr(torch_runners, "fastest_conv", lambda _: CudnnConv)  # with a GPU's shapes of kernel
+    runners.append(torch_runners.TorchGraphRunner(graph, "cpu", "fp32"))
+    for tiler in map(Tiler.of, runners):
+        assert levels_apart(tiler.upscale(pixels), by_training_form(network, pixels)) < 2e-5
+    half = Tiler.of(OnnxRunner(graph, "fp16")).upscale(pixels)  # as WebGPU is given it
+    assert levels_apart(half, by_training_form(network, pixels)) < 1 / 255
+
+    x, inner = torch.rand(1, 3, 16, 24) - 0.5, (..., slice(2, -2), slice(2, -2))
     expected = network.detail(x)
     assert expected.abs().mean() > 0.01
-    as_on_a_gpu = Ops()
-    as_on_a_gpu.pads_kernels = True
-    for ops in (Ops(), as_on_a_gpu, fused_ops(torch.device("cpu"), torch.float32)):
-        torch.testing.assert_close(network.fold(ops)(x), expected, atol=2e-5, rtol=0)
-    inner = (..., slice(2, -2), slice(2, -2))
     torch.testing.assert_close(network.as_drawn().detail(x)[inner], expected[inner], atol=2e-5, rtol=0)
 
 
@@ -76,14 +86,29 @@ def test_a_weight_file_describes_itself(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format": 3}, "newer srup"), ({"scale": 4}, "do not fit"), ({"config": None}, "not a readable")],
+    [
+        ({"format": 3}, "newer srup"),
+        ({"scale": 4}, "do not fit"),
+        *(
+            ({"config": {"channels": c, "layers": n}}, "do not fit")
+            for c, n in [(48, 11), (48, 13), (32, 12)]
+        ),
+        ({"config": None}, "not a readable"),
+    ],
 )
 def test_a_wrong_header_is_named(tmp_path, change, cause):
-    header = {"format": 1, "network": "swift", "scale": 2, "config": {}, "training": {}} | change
+    header = {
+        "format": 1,
+        "network": "swift",
+        "scale": 2,
+        "config": {"channels": 48, "layers": 12},
+        "training": {},
+    } | change
     path = tmp_path / "odd.safetensors"
     safetensors.torch.save_file(build("swift", 2).state_dict(), path, {"srup": json.dumps(header)})
-    with pytest.raises(SrupError, match=cause):
-        load(path)
+    for read in (load, read_forms):
+        with pytest.raises(SrupError, match=cause):
+            read(path)
 
 
 @pytest.mark.parametrize(

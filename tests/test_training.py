@@ -19,7 +19,7 @@ from PIL import Image
 from samples import scene
 
 from upscale_cli import catalog
-from upscale_cli.engine.chain_runners import X86
+from upscale_cli.engine.onnx_runner import X86
 from upscale_cli.errors import UsageError
 from upscale_cli.networks.build import build
 from upscale_cli.networks.files import load

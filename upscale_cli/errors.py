@@ -1,6 +1,6 @@
 """Errors that users are meant to read: one line naming the cause, and an exit code."""
 
-import importlib
+import importlib.util
 from types import ModuleType
 
 
@@ -24,3 +24,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         raise SrupError(
             f"{purpose} needs srup's '{extra}' extra: in srup's folder, run pip install \".[{extra}]\""
         ) from error
+
+
+def needs_torch(purpose: str) -> None:
+    """A light install has none, nor has a computer that torch has no wheels for."""
+    if not importlib.util.find_spec("torch"):
+        raise SrupError(f"{purpose} needs torch: run pip install torch")

@@ -45,13 +45,19 @@ def usual_scale(scales: tuple[int, ...]) -> int:
 
 def check_device(name: str) -> None:
     """The name's form only: whether the device exists, only torch can say."""
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
-        raise UsageError(f"'{name}' is not a device; choose auto, cpu, cuda, cuda:N or mps")
+    if not re.fullmatch(r"auto|cpu|mps|webgpu|cuda(:[0-9]+)?", name):
+        raise UsageError(f"'{name}' is not a device; choose auto, cpu, cuda, cuda:N, mps or webgpu")
 
 
 def cores() -> int:
     """How many this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threads() -> int:
+    """For a network on the CPU. OMP_NUM_THREADS limits them, if it is a number above 0."""
+    asked = os.getenv("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(asked) if asked.isdecimal() else 0, cores()) or cores()
 
 
 def isa_allows(precision: str) -> bool:

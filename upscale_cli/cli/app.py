@@ -11,6 +11,7 @@ import typer
 from upscale_cli import __version__
 from upscale_cli.cli import batch, bench, evaluate, export, models, train, upscale
 from upscale_cli.cli.console import SPELLED_OUT, downloading, note, say
+from upscale_cli.engine.host import tune
 from upscale_cli.errors import SrupError
 from upscale_cli.images import limits
 from upscale_cli.watch import WATCH
@@ -74,6 +75,7 @@ def main() -> None:
         stream.reconfigure(errors=SPELLED_OUT)  # type: ignore[union-attr]
     limits.OWN_PROCESS = True
     warnings.filterwarnings("ignore", module=r"PIL\.")  # what matters in a file is told in srup's own words
+    tune()
     code = run(expanded(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:])
     gc.freeze()  # collecting torch's objects at exit would take half a second
     sys.exit(code)

@@ -27,8 +27,8 @@ def command(
         raise UsageError(f"only srup's own trained networks can be exported, and {model} is not one")
 
     from upscale_cli.atomic import staged
-    from upscale_cli.networks.export import to_onnx
-    from upscale_cli.networks.files import load
+    from upscale_cli.engine.export import to_onnx
+    from upscale_cli.networks.stored import read_forms
     from upscale_cli.quality.costs.subject import native_scale
 
     scale = native_scale(model, found.scales, scale)
@@ -36,7 +36,7 @@ def command(
     if output.exists() and output.samefile(found.files[scale]):
         raise UsageError(f"{output} is the weight file itself")
     with staged(output, overwrite=overwrite) as file:
-        size = file.write(to_onnx(load(found.files[scale])))
+        size = file.write(to_onnx(read_forms(found.files[scale]).graph, str(found.network)))
     if json:
         say_json({"output": output, "model": found.name, "scale": scale, "bytes": size})
     else:

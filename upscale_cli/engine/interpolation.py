@@ -21,14 +21,14 @@ class Nearest(Runner):
     def __init__(self, scale: int) -> None:
         self.scale = scale
 
-    def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, survey: Any) -> None:
+    def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, settled: Any) -> None:
         out[:] = to_depth(tiles[:, *kept], out.dtype).repeat(self.scale, 2).repeat(self.scale, 1)
 
 
 class Bicubic(Nearest):
     reach = Reach(2)
 
-    def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, survey: Any) -> None:
+    def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, settled: Any) -> None:
         import cv2
 
         offsets = (np.arange(self.scale) + 0.5) / self.scale - 0.5

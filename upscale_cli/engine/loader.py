@@ -1,36 +1,52 @@
-"""From a model's name and the user's options to an upscaler. Torch is imported only where it pays."""
+"""From a model's name and the user's options to a tiler. Torch is imported only where it pays."""
 
 import ctypes
+import math
+import platform
 import sys
 import threading
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from upscale_cli import catalog
 from upscale_cli.engine.interpolation import Bicubic, Nearest
-from upscale_cli.engine.runner import Runner
 from upscale_cli.engine.tiler import Tiler
-from upscale_cli.errors import SrupError, UsageError
-from upscale_cli.networks import chain
+from upscale_cli.engine.trials import wins
+from upscale_cli.errors import UsageError, needs_torch
+from upscale_cli.networks.stored import Forms, read_compact, read_forms
 from upscale_cli.options import EngineOptions, Precision, check_device
 
 if TYPE_CHECKING:
     from upscale_cli.networks.community import Foreign
     from upscale_cli.networks.network import Network
 
-INT8_TOLERANCE = 0.03  # dB that int8 may lose, on the run's held-out pictures, and still be automatic
+REPAYS_TORCH = 3e11  # MACs in one picture
 
 
-def _may_have_gpu() -> bool:
-    """False only where there is surely none, which spares asking torch."""
-    if sys.platform == "darwin" or Path("/dev/kfd").exists():  # Metal, ROCm
-        return True
+def _has_nvidia() -> bool:
     try:
         return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) == 0)
     except OSError:
         return False
+
+
+def _torch_device(name: str, notes: list[str]) -> str:
+    """Asks torch only where it may have a GPU."""
+    nvidia = name == "auto" and _has_nvidia()
+    apple = (sys.platform, platform.machine()) == ("darwin", "arm64")
+    if name == "auto" and not ((nvidia or apple or Path("/dev/kfd").exists()) and find_spec("torch")):
+        return "cpu"
+    needs_torch(f"the device {name}")
+    import torch
+
+    from upscale_cli.engine.devices import NO_CUDA, choose_device
+
+    if nvidia and not torch.backends.cuda.is_built():
+        notes.append(NO_CUDA)
+    return str(choose_device(name, notes.append))
 
 
 class Engine:
@@ -38,91 +54,68 @@ class Engine:
 
     def __init__(self, options: EngineOptions) -> None:
         check_device(options.device)
-        self._options, self.card = options, catalog.find(options.model)
+        self.card, self._options = catalog.find(options.model), options
         self.name = self.card.name
-        self._network: Network | None = None
-        self._upscalers: dict[int, Tiler] = {}
+        self.note: str | None = None  # why a GPU was passed over, once a scale is loaded
+        self._tilers: dict[int, Tiler] = {}
         self._lock = threading.Lock()
 
     @classmethod
     def of(cls, network: "Network", options: EngineOptions) -> Self:
         """Around a network in memory, trained or not."""
         engine = cls(replace(options, model=network.name))
-        engine._network = network.eval().requires_grad_(False)
+        engine._only = Forms(network.graph())
         return engine
+
+    @cached_property
+    def _only(self) -> "Forms | Foreign | None":
+        """The model, if it has but one scale and no file of ours."""
+        path = self.card.foreign
+        if path is None:
+            return None
+        if compact := read_compact(path):
+            return compact
+        needs_torch(f"{path}, which is neither srup's own nor a Compact model in safetensors,")
+        from upscale_cli.networks import community
+
+        return community.load(path)
 
     @property
     def scales(self) -> tuple[int, ...]:
-        if self._network:
-            return (self._network.scale,)
-        return (self._foreign.scale,) if self.card.foreign else self.card.scales
+        return (self._only.scale,) if self._only else self.card.scales
 
     def at(self, scale: int) -> Tiler:
         with self._lock:
             if scale not in self.scales:
                 raise UsageError(f"{self.name} enlarges only by {', '.join(map(str, self.scales))}")
-            if scale not in self._upscalers:
-                runner = self._runner(scale, self._options.precision)
-                exact = lambda: self._runner(scale, Precision.FP32)  # noqa: E731
-                self._upscalers[scale] = Tiler(runner, exact, self._options.tile)
-            return self._upscalers[scale]
+            if scale not in self._tilers:
+                self._tilers[scale] = self._load(scale)
+            return self._tilers[scale]
 
-    @cached_property
-    def _foreign(self) -> "Foreign":
-        from upscale_cli.networks import community
-
-        assert self.card.foreign
-        return community.load(self.card.foreign)
-
-    @cached_property
-    def _on_cpu(self) -> bool:
-        if self._options.device == "cpu" or (self._options.device == "auto" and not _may_have_gpu()):
-            return True
-        from upscale_cli.engine.devices import choose_device
-
-        return choose_device(self._options.device).type == "cpu"
-
-    def _runner(self, scale: int, precision: Precision) -> Runner:
-        on_cpu, path = self._on_cpu, None if self._network else self.card.files.get(scale)
+    def _load(self, scale: int) -> Tiler:
+        options, notes = self._options, list[str]()
+        automatic = options.device == "auto" and options.precision is not Precision.INT8
+        device = "cpu" if options.device == "auto" else options.device
+        if device not in ("cpu", "webgpu") or (automatic and not self.card.interpolation):
+            device = _torch_device(options.device, notes)
         if self.card.interpolation:
-            return Bicubic(scale) if self.name == "bicubic" else Nearest(scale)
-        if path and on_cpu and (runner := _without_torch(path, precision)):
-            return runner
-        if precision is Precision.INT8:
-            raise UsageError("int8 is for swift and photo weights with an int8 form that this CPU can run")
+            runner = Bicubic(scale) if self.card.interpolation == "bicubic" else Nearest(scale)
+            return Tiler.of(runner, options.tile)
 
-        from upscale_cli.engine.devices import choose_device, choose_precision
-        from upscale_cli.engine.torch_runners import ForeignRunner, NetworkRunner
-        from upscale_cli.networks.files import load
+        from upscale_cli.engine import webgpu
+        from upscale_cli.engine.placed import Placed
 
-        device = choose_device(self._options.device)
-        if self.card.foreign:
-            safe = {"fp16": self._foreign.supports_fp16, "bf16": self._foreign.supports_bf16}
-            if not safe.get(precision, True):
-                raise UsageError(f"{self.name} is not safe in {precision}")
-            return ForeignRunner(self._foreign, device, choose_precision(device, precision, **safe))
-        network = load(path) if path else self._network
-        assert network
-        return NetworkRunner(network, device, choose_precision(device, precision))
-
-
-def _without_torch(path: Path, precision: Precision) -> Runner | None:
-    header = catalog.read_header(path)
-    if not header or header.network not in chain.NETWORKS or precision in (Precision.FP16, Precision.BF16):
-        return None
-    from safetensors.numpy import load_file
-
-    from upscale_cli.engine.chain_runners import FloatChain, Int8Chain, has_vnni, runs_here
-
-    try:
-        folded = chain.Chain.of(load_file(path))
-    except (KeyError, ValueError) as error:
-        raise SrupError(f"{path}: its tensors do not fit the {header.network} that it describes") from error
-    if precision is Precision.FP32:
-        return FloatChain(folded, header.scale)
-    wanted = precision is Precision.INT8 or header.training.get("int8_loss", 1) <= INT8_TOLERANCE
-    if wanted and runs_here(folded.int8):
-        return Int8Chain(folded, header.scale)
-    if precision is Precision.AUTO and not has_vnni():  # nor bf16 then, which came later
-        return FloatChain(folded, header.scale)
-    return None
+        model, community = self._only or read_forms(self.card.files[scale]), bool(self.card.foreign)
+        placed = Placed(model, community, partial(self.card.fingerprint, [scale]), options, device)
+        if device == "webgpu":
+            webgpu.required()
+        elif automatic and device == "cpu" and placed.has_graph and webgpu.is_hardware():
+            rivals = replace(placed, device="webgpu"), placed
+            if placed.shown(
+                (str(options.precision), *webgpu.identity()), partial(wins, *(each.runner for each in rivals))
+            ):
+                placed = rivals[0]
+        if notes and not placed.device.startswith("cuda"):
+            self.note = f"running on {placed.device}: {'; '.join(notes)}"
+        large = REPAYS_TORCH / model.graph.macs if isinstance(model, Forms) and community else math.inf
+        return Tiler(placed.runner, options.tile, large)

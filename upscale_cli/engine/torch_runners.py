@@ -1,9 +1,11 @@
-"""Models run by torch: our folded networks, and community ones."""
+"""Models run by torch: graphs, and community models."""
 
 import copy
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,79 +13,116 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from upscale_cli.engine.allocator import keep_freed_memory
-from upscale_cli.engine.fused import fused_ops
-from upscale_cli.engine.runner import NotFinite, Runner
+from upscale_cli.engine.captured import Captured
+from upscale_cli.engine.fused import Conv, WithoutTf32, fastest_conv
+from upscale_cli.engine.host import keep_freed_memory
+from upscale_cli.engine.runner import GraphRunner, NotFinite, Runner, out_of_memory
 from upscale_cli.engine.tiles import Reach
+from upscale_cli.engine.torch_graph import Program
+from upscale_cli.engine.trials import TRIED_SIDE
 from upscale_cli.images.picture import full_scale
-from upscale_cli.networks.folded import Ops
-from upscale_cli.networks.network import Network
+from upscale_cli.networks.graph import Graph
 
 if TYPE_CHECKING:
     from upscale_cli.networks.community import Foreign
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 CPU_BYTES = 76 * 2**20  # of one tile's live activations; smaller tiles lose more to halos than to the cache
+MPS_BYTES = 2**30
 TRITON_AFTER = 5e8  # input pixels; a job this long is likely to repay the seconds of compiling
 LARGEST_AREA = 2**21  # fills any GPU, and keeps tensors under 2³¹ elements
 
 
+def _unit(pixels: Tensor) -> Tensor:
+    """(N, H, W, 3) of any depth → (N, 3, H, W) in fp32, 0 to 1."""
+    return pixels.permute(0, 3, 1, 2).float() / (
+        1 if pixels.is_floating_point() else 256**pixels.itemsize - 1
+    )
+
+
+def _rounded(y: Tensor, dtype: np.dtype) -> list[Tensor]:
+    """The result, which a GPU converts before it travels, and its sum, which shows if it is all finite."""
+    total = y.sum()
+    if dtype.kind != "f":
+        y = y.round_().clamp_(0, full_scale(dtype))
+    return [y if y.is_cpu else y.to(getattr(torch, dtype.name)).contiguous(), total]
+
+
 class TorchRunner(Runner):
-    def __init__(self, scale: int, device: torch.device, precision: str, width: int) -> None:
+    def _place(self, device: str, precision: str, width: int) -> None:
         """`width` is the number of channels alive at once."""
-        self.scale, self.device, self.precision = scale, str(device), precision
-        self._device, self._dtype = device, DTYPES[precision]
-        if device.type == "cpu":
+        self.device, self.precision = device, precision
+        self._like = like = torch.empty(0, device=device, dtype=DTYPES[precision])
+        self._lock, self.captured = threading.Lock(), Captured()
+        each = width * like.itemsize
+        if like.is_cuda:
+            self._copying = torch.cuda.Stream(like.device)
+            room = torch.cuda.mem_get_info(like.device)[0] // 2 // (each + 30 * self.scale**2)
+        elif like.is_cpu:
             keep_freed_memory()
-        per_pixel = width * self._dtype.itemsize
-        if device.type == "cuda":
-            room = torch.cuda.mem_get_info(device)[0] // 2 // (per_pixel + 30 * scale**2)
+            room = max(CPU_BYTES // each, (12 * self.reach.halo) ** 2)
         else:
-            room = (CPU_BYTES if device.type == "cpu" else 8 * CPU_BYTES) // per_pixel
+            room = MPS_BYTES // each
         self.area = max(64**2, min(LARGEST_AREA, room))
 
-    def _enlarge(self, x: Tensor, kept: tuple[slice, slice], white: float, survey: Any) -> Tensor:
-        """RGB 0-1 in fp32 → (N, H, W, 3) in fp32, 0 to `white`."""
+    def _enlarge(
+        self, pixels: Tensor, kept: tuple[slice, slice], dtype: np.dtype, settled: Any
+    ) -> list[Tensor]:
+        """From (N, H, W, 3), what `_rounded` gives."""
         raise NotImplementedError
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        exact = self._device.type == "cuda" and self._dtype == torch.float32
-        try:
-            with (
-                torch.no_grad(),
-                torch.backends.cudnn.flags(True, allow_tf32=False) if exact else nullcontext(),
-            ):
+        with self._lock, torch.no_grad(), out_of_memory(), ExitStack() as more:
+            if self._like.is_cuda:
+                more.enter_context(torch.cuda.device(self._like.device))
+                if self.precision == "fp32" and torch.version.cuda:
+                    more.enter_context(WithoutTf32())
+            try:
                 yield
-        except RuntimeError as error:
-            # Only CUDA's allocator has an exception type of its own.
-            untyped = "can't allocate memory" in str(error) or "out of memory" in str(error)
-            if untyped or isinstance(error, torch.OutOfMemoryError):
-                raise MemoryError from None
-            raise
+            except RuntimeError:
+                self.captured.forget()  # their memory may be what was lacking
+                raise
 
     def _upload(self, tiles: np.ndarray) -> Tensor:
-        x = torch.from_numpy(np.array(tiles, order="C")).to(self._device)
-        return x.permute(0, 3, 1, 2).float() / full_scale(tiles.dtype)
+        staged = torch.empty(
+            tiles.shape, dtype=getattr(torch, tiles.dtype.name), pin_memory=self._like.is_cuda
+        )
+        staged.numpy()[:] = tiles
+        return staged.to(self._like.device, non_blocking=self._like.is_cuda)
 
-    def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, survey: Any) -> None:
+    def run(
+        self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, settled: Any
+    ) -> Callable[[], None] | None:
         with self._working():
-            y = self._enlarge(self._upload(tiles), kept, full_scale(out.dtype), survey)
-            total, target = y.sum(), torch.from_numpy(out)
-            if out.dtype.kind != "f":
-                y = y.round_().clamp_(0, full_scale(out.dtype))
-            target.copy_(y if y.is_cpu else y.to(target.dtype))
+            y, total = self._enlarge(self._upload(tiles), kept, out.dtype, settled)
+            target, copied = torch.from_numpy(out), None
+            if y.is_cuda and target.is_contiguous():  # the next tile is computed while this one comes back
+                self._copying.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(self._copying):
+                    for each in (y, total):
+                        each.record_stream(self._copying)
+                    target.copy_(y, non_blocking=True)
+                    total, copied = total.to("cpu", non_blocking=True), self._copying.record_event()
+            else:
+                target.copy_(y)
+
+        def wait() -> None:
+            if copied:
+                copied.synchronize()
             if not total.isfinite():
                 raise NotFinite
 
+        return wait if copied else wait()
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        if self._device.type != "cuda":
+        if not self._like.is_cuda:
             return np.empty(shape, dtype)
-        with self._working():
+        with out_of_memory():
             return torch.empty(shape, dtype=getattr(torch, dtype.name), pin_memory=True).numpy()
 
     def peak_memory(self) -> int | None:
-        return torch.cuda.max_memory_allocated(self._device) if self._device.type == "cuda" else None
+        return torch.cuda.max_memory_allocated(self._like.device) if self._like.is_cuda else None
 
     def _kept(self, enlarged: Tensor, kept: tuple[slice, ...]) -> Tensor:
         """NCHW → NHWC, without the halo."""
@@ -91,14 +130,14 @@ class TorchRunner(Runner):
         return enlarged[..., rows, columns].permute(0, 2, 3, 1)
 
 
-class NetworkRunner(TorchRunner):
-    def __init__(self, network: Network, device: torch.device, precision: str) -> None:
-        with torch.no_grad():
-            self.folded = folded = network.fold(fused_ops(device, DTYPES[precision]))
-        super().__init__(network.scale, device, precision, folded.width)
-        self.reach, self.surveys = Reach(folded.halo, folded.align), folded.surveys
-        self._network = network
-        self._until_triton = TRITON_AFTER if (device.type, precision) == ("cuda", "fp16") else math.inf
+class TorchGraphRunner(GraphRunner, TorchRunner):
+    def __init__(self, graph: Graph, device: str, precision: str) -> None:
+        super().__init__(graph)
+        self._place(device, precision, graph.width)
+        with self._working():
+            self.program = Program([graph.output], fastest_conv(self._like), self._like)
+        self._loaded: Any = None
+        self._until_triton = TRITON_AFTER if self._like.is_cuda and precision == "fp16" else math.inf
 
     def use_triton(self) -> None:
         """Change to our own convolutions, if Triton can compile them here and they agree with cuDNN's."""
@@ -106,43 +145,69 @@ class NetworkRunner(TorchRunner):
         with suppress(Exception), torch.no_grad():
             from upscale_cli.engine.triton_conv import TritonConv
 
-            folded = self._network.fold(Ops(self._device, self._dtype, TritonConv))
-            trial = torch.randn(1, 3, 40, 52, device=self._device, dtype=self._dtype) / 16
-            if torch.allclose(folded(trial), self.folded(trial), rtol=0, atol=1 / 255):
-                self.folded = folded
+            program = Program([self.graph.output], TritonConv, self._like)
+            program.load(self._loaded or {})
+            x = torch.linspace(0, 999, 3 * 40 * 52).sin().view(1, 3, 40, 52).to(self._like) / 16
+            if torch.allclose(program(x)[0], self.program(x)[0], rtol=0, atol=1 / 255):
+                self.captured.forget()
+                self.program = program
 
-    def _centred(self, x: Tensor) -> Tensor:
-        return self._network.centred(x).to(self._dtype)
+    @cached_property
+    def _surveyor(self) -> Program:
+        return Program(self.graph.given, Conv, self._like.float(), pooled=True)
 
-    def survey(self, patches: np.ndarray) -> Any:
+    def survey(self, patches: np.ndarray) -> list[np.ndarray]:
+        def work(pixels: Tensor) -> list[Tensor]:
+            return [torch.cat(self._surveyor(_unit(pixels) - self.graph.centre), 1)]
+
         with self._working():
-            return self.folded.survey(self._centred(self._upload(patches)))
+            values = self.captured(work, self._upload(patches))[0].cpu().numpy().ravel()
+        return np.split(values, np.cumsum([node.channels for node in self.graph.given])[:-1])
 
-    def _enlarge(self, x: Tensor, kept: tuple[slice, slice], white: float, survey: Any) -> Tensor:
-        self._until_triton -= x[:, 0].numel()
+    def settle(self, values: Sequence[np.ndarray], area: int) -> Any:
+        return self.graph.settle(values)
+
+    def _enlarge(
+        self, pixels: Tensor, kept: tuple[slice, slice], dtype: np.dtype, settled: Any
+    ) -> list[Tensor]:
+        if settled is not self._loaded:
+            self.program.load(settled)
+            self._loaded = settled
+        self._until_triton -= pixels.numel() // 3
         if self._until_triton < 0:
             self.use_triton()
-        scale = self.scale
-        detail = self.folded(self._centred(x), survey)[..., *kept]
-        # Bilinear enlargement needs a halo of one pixel only.
-        rows, columns = near = [slice(max(0, span.start - 1), span.stop + 1) for span in kept]
+        scale, white = self.scale, full_scale(dtype)
+        # The base needs a halo of one pixel only.
+        near = [slice(max(0, span.start - 1), span.stop + 1) for span in kept]
         inner = tuple(slice(k.start - n.start, k.stop - n.start) for k, n in zip(kept, near, strict=True))
-        base = F.interpolate(x[..., rows, columns] * white, scale_factor=scale, mode="bilinear")
-        y = self._kept(base, inner)
-        shuffled = detail.unflatten(1, (3, scale, scale)).permute(0, 4, 2, 5, 3, 1)
-        y.unflatten(2, (-1, scale)).unflatten(1, (-1, scale)).add_(shuffled, alpha=white)
-        return y
+
+        def work(pixels: Tensor) -> list[Tensor]:
+            x = _unit(pixels)
+            detail = self.program((x - self.graph.centre).to(self._like.dtype))[0][..., *kept]
+            y = self._kept(
+                F.interpolate(x[..., *near] * white, scale_factor=scale, mode=self.graph.base), inner
+            )
+            shuffled = detail.unflatten(1, (scale, scale, 3)).permute(0, 4, 1, 5, 2, 3)
+            y.unflatten(2, (-1, scale)).unflatten(1, (-1, scale)).add_(shuffled, alpha=white)
+            return _rounded(y, dtype)
+
+        return self.captured(work, pixels, dtype, *((span.start, span.stop) for span in kept))
 
 
 class ForeignRunner(TorchRunner):
-    def __init__(self, foreign: "Foreign", device: torch.device, precision: str) -> None:
-        super().__init__(foreign.scale, device, precision, 192 if foreign.halo else 768)
-        self.module = copy.deepcopy(foreign.module).to(device, self._dtype)
+    def __init__(self, foreign: "Foreign", device: str, precision: str) -> None:
+        self.scale, self.whole = foreign.scale, foreign.whole
+        self.reach = Reach(foreign.halo) if foreign.halo else Reach(16, align=8, feather=16)
+        self.longest = None if precision == "fp32" or foreign.halo else TRIED_SIDE
+        self._place(device, precision, foreign.width)
+        with self._working():
+            self.module = copy.deepcopy(foreign.module).to(device, self._like.dtype)
         for parameter in self.module.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-        self.reach = Reach(foreign.halo) if foreign.halo else Reach(16, align=8, feather=16)
-        self.whole = foreign.whole
 
-    def _enlarge(self, x: Tensor, kept: tuple[slice, slice], white: float, survey: Any) -> Tensor:
-        return self._kept(self.module(x.to(self._dtype)), kept).float() * white
+    def _enlarge(
+        self, pixels: Tensor, kept: tuple[slice, slice], dtype: np.dtype, settled: Any
+    ) -> list[Tensor]:
+        y = self._kept(self.module(_unit(pixels).to(self._like.dtype)), kept)
+        return _rounded(y.float() * full_scale(dtype), dtype)

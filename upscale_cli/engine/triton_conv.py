@@ -3,13 +3,14 @@
 These networks are narrow, so a GPU is bound by memory traffic, and each pass saved is time saved.
 """
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from upscale_cli.engine.fused import CudnnConv
-from upscale_cli.networks.folded import LEAK, Gated
+from upscale_cli.networks.graph import LEAK, Node
 
 PIXELS, WARPS, STAGES = 128, 4, 3  # for each program
 
@@ -56,21 +57,36 @@ def _convolve(  # type: ignore[no-untyped-def]
 
 
 class TritonConv(CudnnConv):
-    def __init__(self, weight: Tensor, bias: Tensor, act: str | None, stride: int, groups: int) -> None:
-        super().__init__(weight, bias, act, stride, groups)
-        outputs, inputs = weight.shape[:2]
-        self.fits = stride == groups == 1 and inputs % 8 == 0 and outputs <= 256
+    def __init__(self, node: Node, act: str | None, like: Tensor) -> None:
+        super().__init__(node, act, like)
+        outputs, inputs, rows, columns = self.weight.shape
+        self.fits = (
+            node.args == (1, rows // 2, columns // 2)
+            and rows * columns % 2 == 1
+            and inputs % 8 == 0
+            and outputs <= 256
+        )
         self.n, self.k = max(16, triton.next_power_of_2(outputs)), 16 if 0 < inputs % 32 <= 16 else 32
-        self.packed = torch.nn.functional.pad(
-            weight.permute(2, 3, 1, 0), [0, self.n - outputs, 0, -inputs % self.k]
-        ).contiguous()
+        self.packed = self._packed().contiguous()
 
-    def __call__(self, x: Tensor, add: Tensor | None = None, gated: Gated | None = None) -> Tensor:
+    def _packed(self) -> Tensor:
+        outputs, inputs = self.weight.shape[:2]
+        return torch.nn.functional.pad(
+            self.weight.permute(2, 3, 1, 0), [0, self.n - outputs, 0, -inputs % self.k]
+        )
+
+    def load(self, bias: np.ndarray, weight: np.ndarray | None) -> None:
+        super().load(bias, weight)
+        if weight is not None:
+            self.packed.copy_(self._packed())
+
+    def _gated(self, x: Tensor, add: Tensor | None, times: Tensor | None, plus: Tensor | None) -> Tensor:
         if not self.fits:
-            return super().__call__(x, add, gated)
+            return super()._gated(x, add, times, plus)
         (count, _, height, width), (outputs, inputs, rows, columns) = x.shape, self.weight.shape
-        others = (add, *(gated or (None, None)))
-        extras = [other if other is None else other.permute(0, 2, 3, 1).contiguous() for other in others]
+        extras = [
+            other if other is None else other.permute(0, 2, 3, 1).contiguous() for other in (add, times, plus)
+        ]
         x = x.permute(0, 2, 3, 1).contiguous()
         out, total = x.new_empty(count, height, width, outputs), count * height * width
         with torch.cuda.device_of(x):

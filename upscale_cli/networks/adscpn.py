@@ -8,14 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from upscale_cli.errors import UsageError
-from upscale_cli.networks.folded import ACTIVATIONS, Folded, Ops
-from upscale_cli.networks.network import LinearTail, Network, Shortcut, conv, zeroed
-
-ESA_STRIDE = 6  # a stride-2 convolution, then a stride-3 pool
-ATTENTION_GROUPS = 8
-# Far above the usual 1e-5: statistics come from a sample of the picture, and if that sample is blank, a
-# tiny variance must not blow up what it missed.
-VARIANCE_FLOOR = 1e-2
+from upscale_cli.networks.lowering import ATTENTION_GROUPS, ESA_STRIDE, VARIANCE_FLOOR
+from upscale_cli.networks.network import ACTIVATIONS, LinearTail, Network, Shortcut, conv, zeroed
 
 
 @dataclass(frozen=True)
@@ -192,17 +186,6 @@ class PointAttentionGroup(nn.Module):
         return x if self.gate is None else x + x * torch.sigmoid(self.gate(x))
 
 
-def esa_pool(x: Tensor) -> Tensor:
-    return F.max_pool2d(x, 7, 3, padding=3)
-
-
-def esa_enlarge(coarse: Tensor, like: Tensor) -> Tensor:
-    """By exactly the stride, and cropped, so that the grid does not move with the picture's size."""
-    return F.interpolate(coarse, scale_factor=ESA_STRIDE, mode="bilinear")[
-        ..., : like.shape[2], : like.shape[3]
-    ]
-
-
 class SpatialAttention(nn.Module):
     """EESA, or the full ESA that it simplifies."""
 
@@ -216,11 +199,13 @@ class SpatialAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         reduced = self.reduce(x)
-        coarse = esa_pool(self.stride(reduced))
+        coarse = F.max_pool2d(self.stride(reduced), 7, 3, padding=3)
         for index, layer in enumerate(self.coarse):
             coarse = layer(F.relu(coarse) if index else coarse)
         skip = reduced if self.skip is None else self.skip(reduced)
-        return x * torch.sigmoid(self.restore(esa_enlarge(coarse, x) + skip))
+        # By exactly the stride, and cropped, so that the grid does not move with the picture's size.
+        spread = F.interpolate(coarse, scale_factor=ESA_STRIDE, mode="bilinear")
+        return x * torch.sigmoid(self.restore(spread[..., : x.shape[2], : x.shape[3]] + skip))
 
 
 class FeatureProcessing(nn.Module):
@@ -258,8 +243,3 @@ class Adscpn(Network):
 
     def repeated(self) -> list[nn.Module]:
         return list(self.blocks)
-
-    def fold(self, ops: Ops) -> Folded:
-        from upscale_cli.networks.adscpn_folded import FoldedAdscpn
-
-        return FoldedAdscpn(self, ops)

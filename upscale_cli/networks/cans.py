@@ -1,20 +1,17 @@
 """CANS. Its paper gives no widths and disagrees with itself; docs/models.md explains this reading."""
 
-import copy
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from upscale_cli.errors import UsageError
-from upscale_cli.networks.folded import ACTIVATIONS, Folded, Ops
-from upscale_cli.networks.network import LinearTail, Network, conv, zeroed
+from upscale_cli.networks.lowering import CANS_WINDOW
+from upscale_cli.networks.network import ACTIVATIONS, LinearTail, Network, attend, conv, zeroed
 
 leaky = ACTIVATIONS["leaky"]
-WINDOW = 8  # self attention looks no further than its window, so that it tiles
 
 
 @dataclass(frozen=True)
@@ -93,15 +90,7 @@ class WindowAttention(nn.Module):
         self.project = conv(c, 3 * c, 1)
 
     def forward(self, x: Tensor, largest: Tensor) -> Tensor:
-        n, c, h, w = x.shape
-        grid = self.project(x).reshape(n, 3, c, h // WINDOW, WINDOW, w // WINDOW, WINDOW)
-        windows = grid.permute(1, 0, 3, 5, 4, 6, 2).reshape(3, n, -1, WINDOW**2, c)
-        mixed = F.scaled_dot_product_attention(*windows.unbind())
-        return (
-            mixed.reshape(n, h // WINDOW, w // WINDOW, WINDOW, WINDOW, c)
-            .permute(0, 5, 1, 3, 2, 4)
-            .reshape_as(x)
-        )
+        return attend(self.project(x), CANS_WINDOW)
 
 
 BRANCHES: dict[str, list[type[nn.Module]]] = {
@@ -191,7 +180,7 @@ class Cans(Network):
     def __init__(self, scale: int, config: CansConfig) -> None:
         super().__init__()
         self.scale, self.config, c = scale, config, config.channels
-        self.align = WINDOW if config.attention == "self" else 2
+        self.multiple = CANS_WINDOW if config.attention == "self" else 2
         paths = {"shallow": ShallowPath, "deep": DeepPath, "dense": DensePath}
         self.paths = nn.ModuleDict(
             {name: path(config) for name, path in paths.items() if getattr(config, name)}
@@ -201,68 +190,8 @@ class Cans(Network):
         self.tail = LinearTail(UBlockEnlargement(c, scale), 2 * c, scale, reach=1)
 
     def detail(self, x: Tensor) -> Tensor:
-        height, width = x.shape[2:]
-        x = F.pad(
-            x,
-            [
-                0,
-                (self.align - width % self.align) % self.align,
-                0,
-                (self.align - height % self.align) % self.align,
-            ],
-        )
         x = self.join([path(x) for path in self.paths.values()])
-        return self.tail(torch.cat([x, self.u_block(x)], 1))[..., :height, :width]
+        return self.tail(torch.cat([x, self.u_block(x)], 1))
 
     def repeated(self) -> list[nn.Module]:
         return [module for module in self.modules() if isinstance(module, Tcan)]
-
-    def fold(self, ops: Ops) -> Folded:
-        return FoldedCans(self, ops)
-
-
-class _Layer(nn.Module):
-    def __init__(self, layer: Callable[..., Tensor]) -> None:
-        super().__init__()
-        self.forward = layer  # type: ignore[method-assign]
-
-
-def _running_sum(join: Join, ops: Ops) -> Callable[..., Tensor]:
-    """One convolution for each map, which spares concatenating them."""
-    kernels = join.weight.split(join.out_channels, 1)
-    layers = [ops.conv(kernel, None if index else join.bias) for index, kernel in enumerate(kernels)]
-
-    def total(maps: list[Tensor], plus: Tensor | None = None) -> Tensor:
-        for layer, x in zip(layers, maps, strict=True):
-            plus = layer(x, plus)
-        assert plus is not None
-        return plus
-
-    return total
-
-
-def _swap_layers(module: nn.Module, ops: Ops) -> None:
-    for name, child in module.named_children():
-        if isinstance(child, LinearTail):
-            setattr(module, name, _Layer(ops.conv(*child.kernel())))
-        elif isinstance(child, Join):
-            setattr(module, name, _Layer(_running_sum(child, ops)))
-        elif isinstance(child, nn.Conv2d):
-            act = "leaky" if isinstance(child, Leaky) else None
-            setattr(module, name, _Layer(ops.conv(child.weight, child.bias, act, groups=child.groups)))
-        else:
-            _swap_layers(child, ops)
-
-
-class FoldedCans(Folded):
-    """The same graph, with the device's convolutions and the U-Block's linear half as one of them."""
-
-    def __init__(self, network: Cans, ops: Ops) -> None:
-        self.network = copy.deepcopy(network).requires_grad_(False)
-        _swap_layers(self.network, ops)
-        self.network.to(ops.device, ops.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.align, self.width = network.align, 13 * network.config.channels
-        self.halo = 2 * WINDOW if network.config.attention == "self" else 4 * network.config.blocks + 4
-
-    def __call__(self, x: Tensor, survey: Any = None) -> Tensor:
-        return self.network.detail(x)

@@ -21,10 +21,10 @@ class Foreign:
     module: nn.Module  # RGB 0-1 NCHW -> RGB 0-1 NCHW, of any height and width
     scale: int
     architecture: str
-    supports_fp16: bool
-    supports_bf16: bool
+    halves: tuple[str, ...]  # the 16-bit precisions that spandrel holds it safe in
     halo: int | None  # the reach in input pixels, where it can be known
     whole: bool  # must not be tiled
+    width: int = 192  # about the most values alive at once for each input pixel
 
 
 class AsRgb(nn.Module):
@@ -62,21 +62,22 @@ def load(path: Path) -> Foreign:
         raise SrupError(f"{path}: the weights do not fit the architecture that they resemble") from error
 
     name = descriptor.architecture.name
-    if descriptor.purpose != "SR" or descriptor.scale < 2:
-        raise SrupError(f"{path}: this {name} model does not enlarge pictures")
+    if descriptor.purpose not in ("SR", "Restoration"):
+        raise SrupError(f"{path}: this {name} model neither enlarges nor cleans whole pictures")
     channels = descriptor.input_channels, descriptor.output_channels
     if channels not in ((1, 1), (3, 3), (4, 4)):
         raise SrupError(f"{path}: this {name} model turns {channels[0]} channels into {channels[1]}")
     if descriptor.architecture.id == "SPAN":
         _merge_span(descriptor.model)
+    attends = any(isinstance(layer, nn.LayerNorm | nn.Softmax) for layer in descriptor.model.modules())
     return Foreign(
         module=AsRgb(descriptor).eval().requires_grad_(False),
         scale=descriptor.scale,
         architecture=name,
-        supports_fp16=descriptor.supports_half,
-        supports_bf16=descriptor.supports_bfloat16,
+        halves=("fp16",) * descriptor.supports_half + ("bf16",) * descriptor.supports_bfloat16,
         halo=_reach(descriptor.model) if descriptor.architecture.id in _CHAINS else None,
         whole=descriptor.tiling is spandrel.ModelTiling.INTERNAL,
+        width=192 if descriptor.architecture.id in _CHAINS else 5120 if attends else 2048,
     )
 
 

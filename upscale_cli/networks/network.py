@@ -1,37 +1,50 @@
 """What every network of ours is: a predictor of the detail that bilinear enlargement misses."""
 
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from upscale_cli.networks.folded import Folded, Ops
+from upscale_cli.networks.graph import LEAK, Graph
+from upscale_cli.networks.lowering import SMALLEST, lower
 
 CENTRE = 0.5  # taken off the input, so that zero padding is mid-grey
+ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "silu": F.silu,
+    "sigmoid": torch.sigmoid,
+    "leaky": lambda x: F.leaky_relu(x, LEAK),
+}
 
 
 class Network(nn.Module):
-    """The training form. `fold` gives the faster, equal form that the engine runs."""
+    """The training form. `graph` gives the faster, equal form that the engine runs."""
 
     name: ClassVar[str]
     config: Any  # a frozen dataclass of the network's options
-    smallest = 12  # a shorter side is unlike any crop in training, and is padded with its edge
+    smallest, multiple = SMALLEST, 1  # a picture is padded with its edge to such a size
     scale: int
     tail: nn.Module  # the only layers whose shapes depend on the scale
 
     def centred(self, x: Tensor) -> Tensor:
         """RGB 0-1 as `detail` takes it. A tiny picture grows downwards and to the right."""
-        padding: list[Any] = [torch.sym_max(0, self.smallest - side) for side in x.shape[2:]]
-        below, beside = padding
+        below, beside = (
+            max(0, self.smallest - side) + -max(side, self.smallest) % self.multiple for side in x.shape[2:]
+        )
         return F.pad(x, [0, beside, 0, below], "replicate") - CENTRE
 
     def detail(self, x: Tensor) -> Tensor:
         """(N, 3, H, W), centred → (N, 3 * scale², H, W), before the pixel shuffle."""
         raise NotImplementedError
 
-    def fold(self, ops: Ops) -> Folded:
-        raise NotImplementedError
+    def graph(self) -> Graph:
+        tensors = {name: value.cpu().numpy() for name, value in self.state_dict().items()}
+        return lower(self.name, self.scale, asdict(self.config), tensors)
 
     def repeated(self) -> list[nn.Module]:
         """The blocks worth compiling for training. Equal ones share one compilation."""
@@ -81,6 +94,18 @@ class LinearTail(Shortcut):
         if self.literal:
             return F.pixel_unshuffle(self.layers(x), self.scale)
         return F.conv2d(x, *self.kernel(), padding=self.reach)
+
+
+def attend(projected: Tensor, side: int) -> Tensor:
+    """Self attention within square windows, from the queries, keys and values, concatenated."""
+    n, c, h, w = projected.shape
+    grid = projected.reshape(n, 3, c // 3, h // side, side, w // side, side)
+    mixed = F.scaled_dot_product_attention(
+        *grid.permute(1, 0, 3, 5, 4, 6, 2).reshape(3, n, -1, side**2, c // 3)
+    )
+    return (
+        mixed.reshape(n, h // side, w // side, side, side, -1).permute(0, 5, 1, 3, 2, 4).reshape(n, -1, h, w)
+    )
 
 
 def conv(inputs: int, outputs: int, size: int, **options: Any) -> nn.Conv2d:

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from upscale_cli.networks.lowering import ESTIMATOR_WINDOW as WINDOW
+from upscale_cli.networks.lowering import PHOTO_ALIGN as ALIGN
 from upscale_cli.networks.network import Network, conv, zeroed
 from upscale_cli.networks.swift import Contrast, NearIdentity, Swift
-
-ALIGN = 4  # the branch halves the picture twice
-WINDOW = 16  # side of the squares that each give the estimator one opinion
 
 
 @dataclass(frozen=True)

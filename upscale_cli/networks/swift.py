@@ -1,14 +1,12 @@
 """Our own design: a plain chain of 3×3 convolutions and ReLU, which runs at a machine's ceiling."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from upscale_cli.networks.chain import CONTRAST_GAIN, Chain
-from upscale_cli.networks.folded import Folded, Ops
+from upscale_cli.networks.lowering import CONTRAST_GAIN
 from upscale_cli.networks.network import Network, conv, zeroed
 
 
@@ -64,28 +62,3 @@ class Swift(Network):
 
     def repeated(self) -> list[nn.Module]:
         return [self.body]
-
-    def chain(self) -> Chain:
-        return Chain.of({name: value.cpu().numpy() for name, value in self.state_dict().items()})
-
-    def fold(self, ops: Ops) -> Folded:
-        return FoldedChain(self, ops)
-
-
-class FoldedChain(Folded):
-    def __init__(self, network: Swift, ops: Ops) -> None:
-        (weight, bias), *body, last = (
-            (torch.from_numpy(w), torch.from_numpy(b)) for w, b in network.chain().layers
-        )
-        # A GPU's fused kernels take eight channels or more.
-        self.widening = [0, 0, 0, 0, 0, 5 if ops.pads_kernels else 0]
-        hidden = [(F.pad(weight, self.widening), bias), *body]
-        self.layers = [*(ops.conv(*kernel, "relu") for kernel in hidden), ops.conv(*last)]
-        self.halo, self.width = len(self.layers), 2 * network.config.channels
-
-    def __call__(self, x: Tensor, survey: Any = None) -> Tensor:
-        head, *others = self.layers
-        x = head(F.pad(F.pad(x, [1] * 4, "replicate"), self.widening))[..., 1:-1, 1:-1]
-        for layer in others:
-            x = layer(x)
-        return x

@@ -4,7 +4,6 @@ As in the papers, only convolutions and matrix products count: not biases, activ
 """
 
 import copy
-import math
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from upscale_cli.networks.community import Foreign
-from upscale_cli.networks.folded import Ops
 from upscale_cli.networks.network import Network
 
 _PROBE = 64  # a whole number of the attention windows in common use
@@ -37,18 +35,6 @@ def drawn_costs(network: Network, width: int, height: int) -> dict[str, Cost]:
     """By block, for the layers as their paper draws them. Tensors without storage make any size free."""
     shapes_only = copy.deepcopy(network).as_drawn().to("meta").requires_grad_(False)
     return _watch(shapes_only, shapes_only, torch.empty(1, 3, height, width, device="meta"))
-
-
-def folded_macs(network: Network, width: int, height: int) -> int:
-    """Of the form that the engine runs, without the overlap between tiles; in proportion to area."""
-    with torch.no_grad():
-        folded = network.fold(Ops())
-        side = math.lcm(48, folded.align)
-        x = torch.zeros(1, 3, side, side)
-        survey = folded.survey(x)
-        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-            folded(x, survey)
-    return counter.get_total_flops() // 2 * width * height // side**2
 
 
 def foreign_costs(foreign: Foreign, width: int, height: int) -> dict[str, Cost]:

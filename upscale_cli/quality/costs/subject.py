@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from upscale_cli import catalog
 from upscale_cli.engine.loader import Engine
-from upscale_cli.errors import UsageError
+from upscale_cli.errors import UsageError, needs_torch
 from upscale_cli.options import DEFAULT_SCALE, EngineOptions, usual_scale
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Subject:
         model = catalog.find(self.model)
         untrained = self._untrained(model)
         blocks = {}
+        if not model.interpolation:
+            needs_torch("counting a network's layers")
         if model.foreign:
             from upscale_cli.networks import community
             from upscale_cli.quality.costs.complexity import foreign_costs
@@ -55,11 +57,11 @@ class Subject:
             blocks = foreign_costs(foreign, width, height)
             run, stored = sum(cost.macs for cost in blocks.values()), None
         elif model.files or untrained:
-            from upscale_cli.quality.costs.complexity import drawn_costs, folded_macs
+            from upscale_cli.quality.costs.complexity import drawn_costs
 
             network = self._network()
             scale, blocks = network.scale, drawn_costs(network, width, height)
-            run = folded_macs(network, width, height)
+            run = round(network.graph().macs * width * height)
             stored = None if untrained else sum(tensor.numel() for tensor in network.state_dict().values())
         else:
             scale, run, stored = native_scale(self.model, model.scales, self.scale), 0, 0
@@ -68,7 +70,7 @@ class Subject:
         return {"scale": scale} | total | extras, {name: asdict(cost) for name, cost in blocks.items()}
 
     def _untrained(self, model: catalog.Card) -> bool:
-        if self.model.lower() in catalog.NETWORKS:
+        if model.network and self.model.lower() in catalog.BUILT_IN:
             return bool(self.assignments) or (self.scale or DEFAULT_SCALE) not in model.files
         if self.assignments:
             raise UsageError(f"--set changes {', '.join(catalog.NETWORKS)}, but not {self.model}")
@@ -80,5 +82,7 @@ class Subject:
 
         model = catalog.find(self.model)
         if self._untrained(model):
-            return build(model.name, self.scale or DEFAULT_SCALE, parse_options(self.assignments)).eval()
+            return build(
+                str(model.network), self.scale or DEFAULT_SCALE, parse_options(self.assignments)
+            ).eval()
         return load(model.files[native_scale(self.model, model.scales, self.scale)])

@@ -1,0 +1,1 @@
+"""Fitting a finished run's int8 form."""

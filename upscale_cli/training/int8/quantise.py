@@ -1,0 +1,204 @@
+"""The int8 form of a trained graph, fitted layer by layer on sample inputs.
+
+Each convolution is refitted by least squares, from the int8 maps that it will really get to the fp32
+network's own outputs, so errors do not add up. Its weights are then rounded one input at a time, each
+error being passed on to the weights still unrounded (GPTQ; Frantar et al., 2023).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from upscale_cli.engine.fused import Conv
+from upscale_cli.engine.torch_graph import Program, apply
+from upscale_cli.networks import int8
+from upscale_cli.networks.graph import (
+    PAIR_LIMIT,
+    Graph,
+    Kernel,
+    Node,
+    enlargement,
+    in_int8,
+    in_order,
+    on_flat,
+    widest,
+)
+from upscale_cli.networks.int8 import PIXEL_COPIES
+from upscale_cli.training.int8.steps import set_steps
+
+RIDGE = 1e-4  # of the mean variance; holds each refitted layer near the trained one
+ROWS = 2**16  # pixels that a layer is fitted on
+
+
+def _refit(node: Node, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights on `x`, with their bias as the last column, and the damped covariance of its patches."""
+    weight = torch.tensor(node.kernel.weight * np.reshape(node.inputs[0].step, (-1, 1, 1)))
+    start = torch.cat([weight.flatten(1), torch.tensor(node.kernel.bias)[:, None]], 1).float()
+    (stride, above, beside), (height, width) = node.args, weight.shape[2:]
+    windows = F.pad(x, [beside, beside, above, above]).unfold(2, height, stride).unfold(3, width, stride)
+    gram, pull = (torch.zeros(start.shape[1], side, dtype=torch.double) for side in start.shape[::-1])
+    chosen = torch.randperm(target[:, 0].numel(), generator=torch.Generator().manual_seed(0))[:ROWS]
+    for some in chosen.sort().values.split(2**13):
+        picture, row, column = torch.unravel_index(some, target[:, 0].shape)
+        patches = F.pad(windows[picture, :, row, column].flatten(1), [0, 1], value=1)
+        gram += patches.T @ patches
+        pull += patches.T @ (target[picture, :, row, column] - patches @ start.T)
+    damping = torch.full_like(gram[0], RIDGE * float(gram.diagonal().mean()) + 1e-6)
+    damping[-1] = 0
+    gram += damping.diag()
+    return start + torch.linalg.solve(gram, pull).T, gram
+
+
+def _rounded(weights: Tensor, gram: Tensor, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """`weights` are in integer steps already. The bias comes last and is not limited."""
+    rest, taps = weights.numpy().T.copy(), shape[2] * shape[3]
+    spill = torch.linalg.cholesky(torch.linalg.inv(gram), upper=True).numpy()
+    for column in range(len(rest) - 1):
+        whole = rest[column].round().clip(-127, 127)
+        if column // taps % 2:  # the second input of a pair
+            partner = rest[column - taps].round()
+            whole = whole.clip(-PAIR_LIMIT - partner, PAIR_LIMIT - partner)
+        rest[column:] -= np.outer(spill[column, column:] / spill[column, column], rest[column] - whole)
+    return rest[:-1].T.round().reshape(shape), rest[-1].round().clip(-(2**30), 2**30)
+
+
+def _widest(fitted: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    return np.maximum(
+        widest(fitted[:, :-1].numpy().reshape(shape)), fitted[:, -1].abs().numpy() / 2**22 + 1e-12
+    )
+
+
+def _over_copies(weight: np.ndarray) -> np.ndarray:
+    """Whole-number weights on the pixels, shared out exactly among their copies."""
+    return np.concatenate([(weight + copy) // PIXEL_COPIES for copy in range(PIXEL_COPIES)], 1)
+
+
+def _kernel(weight: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> Kernel:
+    return Kernel(weight.astype(np.int8), np.rint(bias).astype(np.int32), scale.astype(np.float32))
+
+
+def _first(node: Node) -> Kernel:
+    """Only rounded, with its centre taps keeping each kernel's sum. It is given the pixels less 128."""
+    weight, middle = node.kernel.weight / 255, node.kernel.weight.shape[2] // 2
+    unit = np.maximum(widest(np.tile(weight, (1, PIXEL_COPIES, 1, 1))) / (122 * PIXEL_COPIES), 1e-9)
+    whole = np.rint(exact := weight / unit[:, None, None, None])
+    whole[..., middle, middle] += np.rint(exact.sum((2, 3))) - whole.sum((2, 3))
+    return _kernel(_over_copies(whole), node.kernel.bias / unit + whole.sum((1, 2, 3)) / 2, unit / node.step)
+
+
+def _middle(node: Node, x: Tensor, target: Tensor) -> Kernel:
+    shape, (fitted, gram) = node.kernel.weight.shape, _refit(node, x, target)
+    unit = _widest(fitted, shape) / 126
+    return _kernel(*_rounded(fitted / torch.tensor(unit)[:, None], gram, shape), unit / node.step)
+
+
+def _last(graph: Graph, x: Tensor, target: Tensor, pixels: Tensor) -> Kernel:
+    """It shares its scale with the base's weights, whose sum must stay exactly 1. It is given raw bytes."""
+    node, rim = graph.output, graph.output.args[1]
+    shape, bilinear = (
+        node.kernel.weight.shape,
+        np.pad(enlargement(graph.scale), [(0, 0)] * 2 + [(rim - 1,) * 2] * 2),
+    )
+    fitted, gram = _refit(node, x, target)
+    divisor = np.maximum(1, 120 // np.maximum(255 * _widest(fitted, shape), widest(bilinear) / PIXEL_COPIES))
+    divisor -= np.where(
+        divisor > 16 * graph.scale**2, divisor % (4 * graph.scale**2), 0
+    )  # the base is then exact
+    base = np.rint(bilinear * divisor[:, None, None, None])
+    base[..., rim, rim] += bilinear.sum((2, 3)).round() * divisor[:, None] - base.sum((2, 3))
+    missed = torch.tensor(bilinear - base / divisor[:, None, None, None]).float()
+    fitted, gram = _refit(node, x, target + F.conv2d(F.pad(pixels, [rim] * 4, "replicate"), missed))
+    weight, bias = _rounded(fitted * 255 * torch.tensor(divisor)[:, None], gram, shape)
+    bias -= node.inputs[0].zero * weight.sum((1, 2, 3))
+    return _kernel(np.concatenate([weight, _over_copies(base)], 1), bias, 1 / divisor)
+
+
+class _Walk:
+    """The fp32 maps of the samples, one node after another, each picture with its own statistics."""
+
+    def __init__(self, graph: Graph, samples: np.ndarray, levels: np.ndarray | None) -> None:
+        self.graph, self.program = graph, Program([graph.output], Conv, torch.empty(0), pooled=False)
+        self.start = dict.fromkeys(
+            self.program.pixels, torch.from_numpy(samples).permute(0, 3, 1, 2) / 255 - graph.centre
+        )
+        if levels is not None:
+            self.start[graph.given[0]] = torch.tensor(levels, dtype=torch.float32)[..., None, None]
+
+    def __iter__(self) -> Iterator[tuple[Node, Callable[..., Tensor], list[Any], Tensor]]:
+        """Each node, its function, what that was given, and its result."""
+        maps: dict[Node | None, Tensor] = dict(self.start)
+        needed = set(in_order([self.graph.output], True, self.start))
+        for node, (step, sources) in self.program.steps.items():
+            if node in needed:
+                given = [maps.get(source) for source in sources]
+                maps[node] = step(*given)
+                yield node, step, given, maps[node]
+                for source in sources:
+                    if self.program.last[source] is node:
+                        maps.pop(source, None)
+
+
+@torch.no_grad()
+def quantise(graph: Graph, samples: np.ndarray, levels: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """The tensors for a weight file. `samples` are (N, H, W, 3) uint8, to be told (N, 2) `levels`."""
+    graph = graph.copy()
+    walk, running = _Walk(graph, samples, levels), set(graph.nodes)
+    set_steps(
+        graph,
+        {
+            node: (y.amin((0, 2, 3)).numpy(), y.amax((0, 2, 3)).numpy())
+            for node, _, _, y in walk
+            if node in running
+        },
+    )
+    kernels: dict[Node, Kernel] = {}
+    whole = {graph.nodes[0]: torch.from_numpy(samples).permute(0, 3, 1, 2) - 128.0}  # bytes, less their zero
+
+    def steps(node: Node) -> Tensor:
+        return torch.tensor(node.step).float()[:, None, None]
+
+    for node, step, given, exact in walk:
+        if node not in running:
+            continue
+        x, shift = whole[node.inputs[0]], given[2] if node.shift else torch.zeros(())
+        if node is graph.output:
+            kernels[node] = _last(graph, x, exact, apply(graph.picture, walk.start[graph.nodes[0]]))
+            break
+        if node.op == "conv" and not node.gain:
+            if node.inputs[0].op == "pad":
+                kernels[node], x = _first(node), x.repeat(1, PIXEL_COPIES, 1, 1)
+            else:
+                kernels[node] = (
+                    in_int8(node.kernel, node) if node.groups > 1 else _middle(node, x, exact - shift)
+                )
+            weight, bias, scale = (torch.tensor(part).float() for part in vars(kernels[node]).values())
+            y = (
+                F.conv2d(x, weight, bias, node.args[0], node.args[1:], groups=node.groups)
+                * scale[:, None, None]
+            )
+            y += shift / steps(node)
+        else:
+            y = step(
+                *(whole[source] * steps(source) for source in node.inputs), *given[len(node.inputs) :]
+            ) / steps(node)
+        whole[node] = y.round_().clamp_(-node.zero, 255 - node.zero)
+        for source in node.inputs:
+            if walk.program.last[source] is node:
+                whole.pop(source, None)
+    for node, kernel in kernels.items():
+        node.kernel = kernel
+    if graph.blind:  # flat areas keep their exact level
+        graph.output.kernel = replace(graph.output.kernel, bias=_flat_bias(graph))
+    return int8.stored(graph)
+
+
+def _flat_bias(graph: Graph) -> np.ndarray:
+    last, flat = graph.output, {graph.picture: np.zeros(3 * PIXEL_COPIES)}
+    return -(last.kernel.summed[:, : last.inputs[0].channels] @ on_flat(last.inputs[0], flat, {})).astype(
+        np.int32
+    )
