@@ -23,8 +23,8 @@ from upscale_cli.networks.photo import Photo
 from upscale_cli.options import cores
 from upscale_cli.training.data import sources
 from upscale_cli.training.data.pool import Pool, Round
-from upscale_cli.training.learning.objective import Objective
 from upscale_cli.training.int8.calibration import add_int8
+from upscale_cli.training.learning.objective import Objective
 from upscale_cli.training.learning.step import Stepper
 from upscale_cli.training.runs import RunPlan, Standing, save_checkpoint
 from upscale_cli.training.validation import Validator, hold_out

@@ -1,7 +1,6 @@
 """Adding an int8 form to finished weights, with a measure of what it loses."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from upscale_cli.engine.tiler import Tiler
 from upscale_cli.networks.files import load, save
 from upscale_cli.networks.int8 import restored
 from upscale_cli.networks.stored import read_forms
-from upscale_cli.options import cores
 from upscale_cli.quality.scores.metrics import psnr
+from upscale_cli.quality.sets.layouts import find_pairs
 from upscale_cli.training.data import sources
 from upscale_cli.training.data.pool import TILE, Pool, cut
 from upscale_cli.training.int8.quantise import quantise
@@ -36,8 +35,7 @@ def calibrate(path: Path, pictures: Path) -> float | None:
     assert header
     told = header.training.get("recipe", {})
     recipe = Recipe(**{field.name: told[field.name] for field in fields(Recipe) if field.name in told})
-    with ThreadPoolExecutor(cores()) as workers:
-        used, held = hold_out(sources.check([pictures], header.scale, SIDE * header.scale, workers))
+    used, held = hold_out([sources.Source(pair, header.scale) for pair in find_pairs(pictures, header.scale)])
     rng, plain = np.random.default_rng(0), Recipe(damage=recipe.damage, drawings=0)
     return _fit(
         path,
@@ -57,7 +55,8 @@ def _fit(path: Path, used: Sequence[sources.Source], side: int, recipe: Recipe, 
         return None
     # Drawings have the hardest edges there are, and so set the ranges.
     recipe, chosen = replace(recipe, drawings=0.25), rng.choice(len(used), min(SAMPLES, 8 * len(used)))
-    samples = np.stack([cut(used[index].pixels(), side, scale, recipe, rng)[0] for index in chosen])
+    cuts = (cut(used[index].pixels(), side, scale, recipe, rng)[0] for index in chosen)
+    samples = np.stack([each for each in cuts if each.shape[:2] == (side, side)])
     exact, levels = Tiler.of(OnnxRunner(graph, "fp32")), None
     if graph.levels:  # half as estimated, and half anywhere that a user may set them, the extremes too
         levels = np.array([exact.estimate(sample) for sample in samples])
