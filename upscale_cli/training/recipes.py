@@ -71,7 +71,13 @@ _PAPER = {
     "polish": 0,
 }
 _ADSCPN = {**_PAPER, "loss": "l1", "lr": 5e-4, "schedule": "halving", "batch": 16}
-_PHOTO = {"damage": True, "drawings": 0.04, "severe": 0.6, "cartoons": 0.12, "variety": 0.4}
+_PHOTO: dict[str, object] = {
+    "damage": True,
+    "drawings": 0.04,
+    "severe": 0.6,
+    "cartoons": 0.12,
+    "variety": 0.4,
+}
 _PERCEPTUAL = {"lpips": 0.2, "dists": 0.15, "adversary": 0.3, "grid": 0.5, "crisp": 0.8}
 NAMED: dict[str, dict[str, object]] = {
     "best": {},

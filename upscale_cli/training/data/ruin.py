@@ -31,7 +31,8 @@ def _blurred(pixels: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
 def _noisy(pixels: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
     """Grey to coloured, white or coarse, even or growing with the light."""
     noise = rng.standard_normal((*pixels.shape[:2], 4), np.float32)
-    grey, colour = np.ascontiguousarray(noise[..., 0]), np.ascontiguousarray(noise[..., 1:])
+    grey: np.ndarray = np.ascontiguousarray(noise[..., 0])
+    colour: np.ndarray = np.ascontiguousarray(noise[..., 1:])
     if rng.random() < 0.45:
         grey = cv2.GaussianBlur(grey, (0, 0), fine := rng.uniform(0.4, 0.9))
         colour = cv2.GaussianBlur(colour, (0, 0), fine * rng.choice([1, rng.uniform(1, 3)]))
