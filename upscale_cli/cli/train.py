@@ -13,6 +13,7 @@ from typer import Option
 from upscale_cli import catalog
 from upscale_cli.cli import flags
 from upscale_cli.cli.console import note, progress_bar, say, say_json
+from upscale_cli.errors import needs_torch
 from upscale_cli.fields import parse_assignments
 from upscale_cli.options import DEFAULT_MINUTES, check_device
 
@@ -63,6 +64,7 @@ def command(
     json: flags.Json = False,
 ) -> None:
     """Train a network on a folder of pictures."""
+    needs_torch("train")
     from upscale_cli.training import runs
     from upscale_cli.training.planning import Asked
 

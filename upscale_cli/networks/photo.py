@@ -1,5 +1,6 @@
 """The network of `photo` and `faithful`: a small U-Net that is told how noisy and how soft its picture is."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,8 +15,8 @@ from upscale_cli.networks.swift import Contrast, NearIdentity, Swift
 
 @dataclass(frozen=True)
 class PhotoConfig:
-    channels: int = 64
-    layers: int = 8  # at full size; the branch leaves after a quarter of them
+    channels: int = 48
+    layers: int = 16  # at full size; the branch leaves after a quarter of them
     branch: bool = True  # false gives a plain chain like `swift`, which is told nothing
 
 
@@ -33,7 +34,7 @@ class Told(nn.Conv2d):
     def forward(self, x: Tensor, levels: Tensor) -> Tensor:  # type: ignore[override]
         y = F.conv2d(x, self.weight + self.identity, None, self.stride, self.padding)
         bias = ((levels[:, None] - 0.5) * self.shift).sum(2) + self.get_parameter("bias")
-        return F.relu(y + bias[..., None, None]).to(y.dtype)
+        return y.add_(bias[..., None, None].to(y.dtype)).relu_()
 
 
 class Stage(nn.Module):
@@ -102,7 +103,7 @@ class Photo(Network):
     def __init__(self, scale: int, config: PhotoConfig) -> None:
         super().__init__()
         self.scale, self.config = scale, config
-        width, wide, early = config.channels, config.channels * 3 // 2, config.layers // 4
+        width, wide, early = config.channels, 16 * math.ceil(config.channels * 1.5 / 16), config.layers // 4
         self.head = Contrast(width)
         self.body = Stage(width, early, config.layers - early, Stage(wide, 2, 2, Stage(wide, 3)))
         self.tail = zeroed(conv(width, 3 * scale**2, 3))

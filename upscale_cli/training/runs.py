@@ -17,7 +17,6 @@ from upscale_cli.training.curves import draw_curves
 from upscale_cli.training.recipes import Recipe
 
 FORMAT_VERSION = 3
-FORMER_PHOTO = {"channels": 48, "layers": 16, "branch": False}
 CHECKPOINT = "checkpoint.safetensors"
 LOG_COLUMNS = ("step", "minutes", "lr", "loss", "psnr")  # and whatever else the objective scores
 
@@ -86,7 +85,7 @@ def load_checkpoint(folder: Path) -> tuple[RunPlan, Standing, dict[str, Tensor]]
             header["plan"]["options"] = {"channels": 32, "layers": 20} | header["plan"]["options"]
         if header["format"] < 3:  # photo was a plain chain, and every run kept its highest PSNR
             if header["plan"]["network"] == "photo":
-                header["plan"]["options"] = FORMER_PHOTO | header["plan"]["options"]
+                header["plan"]["options"] = header["plan"]["options"] | {"branch": False}
             scores = [row["psnr"] for row in header["standing"].get("log", [])]
             header["standing"]["kept"] = scores.index(max(scores)) if scores else 0
         plan = RunPlan(**header["plan"] | {"recipe": Recipe(**header["plan"]["recipe"])})
