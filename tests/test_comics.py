@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 from samples import scene
 
+from upscale_cli import Upscaler
+
 PLAIN = ("-m", "nearest", "-s", 2)
 
 
@@ -112,3 +114,17 @@ def test_a_batch_takes_comics_and_a_zip_that_is_called_cbr(srup, tmp_path):
     assert srup(*command).out.startswith("2 written, 0 already done, 1 skipped")
     assert srup(*command).out.startswith("0 written, 2 already done")
     assert zipfile.ZipFile(tmp_path / "out/b.cbz").namelist() == ["1.png"]
+
+
+def test_a_comic_that_is_large_enough_is_copied(srup, tmp_path):
+    source = comic(tmp_path / "a.cbz", {"1.jpg": page("JPEG")})
+    assert (
+        "copied" in srup("upscale", source, "--short-side", 8, "--only-enlarge", "-o", tmp_path / "b.cbz").out
+    )
+    assert (tmp_path / "b.cbz").read_bytes() == source.read_bytes()
+
+
+def test_the_api_takes_a_comics_bytes(tmp_path):
+    result = Upscaler("nearest").upscale(comic(tmp_path / "a.cbz", {"1.png": page("PNG")}).read_bytes(), 2)
+    with zipfile.ZipFile(io.BytesIO(result)) as archive:
+        assert sorted(Image.open(archive.open("1.png")).size) == [32, 48]

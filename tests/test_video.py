@@ -370,3 +370,8 @@ def test_a_batch_takes_videos_when_asked(srup, tmp_path):
     assert srup(*command, "--videos").out.startswith("2 written, 1 already done, 1 skipped")
     assert srup(*command, "--videos").out.startswith("0 written, 3 already done")
     assert len(decoded(tmp_path / "out/c.ts.mp4")) == 30
+
+
+def test_a_video_that_is_large_enough_is_copied(enlarge, tmp_path):
+    source = write(tmp_path / "a.mp4", moving(3), sample_aspect_ratio=Fraction(4, 3))
+    assert enlarge(source, None, "--height", 20, "--only-enlarge").read_bytes() == source.read_bytes()

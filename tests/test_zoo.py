@@ -5,8 +5,6 @@ import io
 import json
 import os
 import re
-from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,10 +15,6 @@ from spandrel.architectures.Compact import Compact
 
 from upscale_cli import catalog
 from upscale_cli.errors import SrupError
-from upscale_cli.jobs.kinds import open_job
-from upscale_cli.jobs.lane import Lane
-from upscale_cli.jobs.request import Request
-from upscale_cli.options import Precision
 from upscale_cli.zoo import named
 from upscale_cli.zoo.checkpoints import read_tensors
 
@@ -93,14 +87,10 @@ def test_a_model_downloads_once_and_is_its_file(srup, mirror, name, alias, file,
 def test_denoise_mixes_the_general_models_weights(srup, mirror, share):
     strong, weak = network(0).state_dict(), network(1).state_dict()
     torch.save({key: share * strong[key] + (1 - share) * weak[key] for key in strong}, "own.pth")
-    request = Request().given(model="realesr-general", precision=Precision.FP32, denoise=share)
-    with closing(Lane(request.engine)) as lane:
-        open_job(Path("a.png"), request, lane).write(result := io.BytesIO())
-        with pytest.raises(SrupError, match="no control"):
-            open_job(Path("a.png"), request.given(sharpen=1), lane)
-    mixed = np.array(Image.open(result))
+    mixed = enlarged(srup, "-m", "realesr-general", "--denoise", share)
     assert abs(mixed - enlarged(srup, "-m", "own.pth")).max() <= 1
     assert ((WEAK, 0) in mirror.requests) == (share < 1)
+    assert srup("upscale", "a.png", "-m", "realesr-general", "--sharpen", 1).code == 2
 
 
 def test_other_bytes_are_never_used(srup, mirror):

@@ -63,7 +63,7 @@ class ComicJob(Job):
         self._source, self._request, self._lane = source, request.given(format=None), lane
         self._name = str(source) if isinstance(source, Path) else "stdin"
         self._began = time.perf_counter()
-        self._memory = 0
+        self._memory, self._copies = 0, True
         with self._archive() as archive:
             members = archive.infolist()
             _check_members(
@@ -75,6 +75,7 @@ class ComicJob(Job):
             for index in sorted(self._pages):
                 job = self._page(archive, members[index])
                 routes += job.routes
+                self._copies &= job.copies
                 self._memory = max(self._memory, job.memory)
             if not routes:
                 raise SrupError("holds no pictures")
@@ -88,6 +89,8 @@ class ComicJob(Job):
     def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
         reports: list[Report] = []
         notes: dict[str, list[str]] = defaultdict(list)
+        if self._copies:
+            return self._copy(file)
         with self._archive() as archive, ZipFile(file, "w") as result:
             members = archive.infolist()
 
@@ -124,6 +127,7 @@ class ComicJob(Job):
             reports[0],
             frames=len(reports),
             format=CBZ.name,
+            copied=False,
             seconds=round(time.perf_counter() - self._began, 4),
             notes=tuple(
                 f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {note}"
@@ -131,13 +135,27 @@ class ComicJob(Job):
             ),
         )
 
+    def _copy(self, file: BinaryIO) -> Report:
+        """Each page is decoded all the same, so that a damaged comic does not pass for a result."""
+        with self._archive() as archive:
+            members = archive.infolist()
+            reports = [
+                self._page(archive, members[index]).write(io.BytesIO()) for index in sorted(self._pages)
+            ]
+        with self._open() as source:
+            shutil.copyfileobj(source, file)
+        return replace(reports[0], frames=len(reports), format=CBZ.name)
+
+    def _open(self) -> BinaryIO:
+        return io.BytesIO(self._source) if isinstance(self._source, bytes) else self._source.open("rb")
+
     def _page(self, archive: ZipFile, member: ZipInfo) -> PictureJob:
         picture = read(archive.read(member), self._request.limits, name=member.filename)
         return PictureJob(picture, self._request, self._lane)
 
     @contextmanager
     def _archive(self) -> Iterator[ZipFile]:
-        with io.BytesIO(self._source) if isinstance(self._source, bytes) else self._source.open("rb") as file:
+        with self._open() as file:
             try:
                 if kind := _OTHER_ARCHIVES.get(file.read(4)):
                     raise SrupError(

@@ -68,9 +68,9 @@ class PictureJob(Job):
         self._changed = targets != picture.sizes or any(map(self._enlarger.runs_model, self.routes))
         writing = request.writing_for(changed=self._changed)
         self._output: Output = Output(picture, self.format, targets, writing, request.limits, self._mark)
-        self._copies = not self._changed and self._changes_nothing(writing)
+        self.copies = not self._changed and self._changes_nothing(writing)
         self._quality = (
-            request.writing.quality if "quality" in self.format.holds and not self._copies else None
+            request.writing.quality if "quality" in self.format.holds and not self.copies else None
         )
         self._results: Iterator[tuple[Frame, Bands]] | None = None
 
@@ -110,7 +110,7 @@ class PictureJob(Job):
     def start_if_small(self) -> bool:
         width, height = self.picture.size
         small = len(self.routes) == 1 and width * height * self.route.native**2 <= SMALL
-        return small and not self._copies and bool(self._start())
+        return small and not self.copies and bool(self._start())
 
     def _start(self) -> Iterator[tuple[Frame, Bands]]:
         """Decode the first frame and queue it for the device, with the model loading meanwhile."""
@@ -132,7 +132,7 @@ class PictureJob(Job):
         return frame, bands
 
     def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
-        if self._copies:
+        if self.copies:
             file.write(self.picture.data)
             file.flush()
             for _, bands in self._results_shown(progress):  # a damaged file must not pass for a result
@@ -188,7 +188,7 @@ class PictureJob(Job):
         traced = self._forms.traced
         runs = self._enlarger.runs_model(route) and not traced
         ran = self._lane.load(engine, route.passes[0]).result() if runs else None
-        notes = [] if self._copies else [*self._output.notes, *self._enlarger.notes]
+        notes = [] if self.copies else [*self._output.notes, *self._enlarger.notes]
         if (
             not route.passes
             and engine.card.interpolation != "nearest"
@@ -214,5 +214,5 @@ class PictureJob(Job):
             denoise=self._levels[0] if ran else None,
             sharpen=self._levels[1] if ran else None,
             quality=self._quality,
-            copied=self._copies,
+            copied=self.copies,
         )

@@ -29,6 +29,7 @@ from upscale_cli.video.colour import Converter
 from upscale_cli.video.encoding import Encoding
 from upscale_cli.video.formats import Container
 from upscale_cli.video.mux import mux
+from upscale_cli.video.shots import Levels
 from upscale_cli.video.spool import Spool, spooling
 from upscale_cli.video.tracks import Fate, Track, survey
 
@@ -124,6 +125,8 @@ class VideoJob(Job):
         if clip.aspect == 1 or not sizing.in_pixels:
             return route_for(clip.size), clip.aspect
         route = route_for((max(1, round(clip.size[0] * clip.aspect)), clip.size[1]))
+        if sizing.only_enlarge and route.factor == 1:
+            return replace(route, target=clip.size), clip.aspect
         factor = max(Fraction(to, of) for to, of in zip(route.target, clip.size, strict=True))
         passes = cheapest_passes(factor, scales) or route.passes
         return replace(route, passes=passes, factor=factor), Fraction(1)
@@ -133,6 +136,11 @@ class VideoJob(Job):
         return 100 * self.route.target[0] * self.route.target[1]  # mostly the frames that an encoder holds
 
     def write(self, file: BinaryIO, progress: Progress | None = None) -> Report:
+        if self._changes_nothing():
+            with self._clip.path.open("rb") as source:
+                shutil.copyfileobj(source, file)
+            self.route = replace(self.route, target=self._clip.size)
+            return replace(self._report(self._clip.expected, None, []), hint=None, copied=True)
         name, progress = getattr(file, "name", None), progress or (lambda _: None)
         with _explained(self._clip.path):
             if isinstance(name, str) and os.path.isfile(name):
@@ -143,6 +151,12 @@ class VideoJob(Job):
                 whole.seek(0)
                 shutil.copyfileobj(whole, file)
                 return report
+
+    def _changes_nothing(self) -> bool:
+        request, clip = self._request, self._clip
+        recoded = request.codec or (request.writing.quality and not request.sizing.only_enlarge)
+        same = self._asked == clip.size and clip.path.suffix.lower() in self.format.suffixes
+        return same and not (self._footage.runs or recoded or request.writing.strip)
 
     def _write(self, file: BinaryIO, folder: Path, progress: Progress) -> Report:
         encoding = self._encoding
@@ -159,7 +173,7 @@ class VideoJob(Job):
         for other in folder.glob(path.name.rpartition("-")[0] + "-*.video"):
             notes.append(f"{other} holds a run with other settings; finish it, or delete the file")
         progress(1)
-        return self._report(last, [*notes, *self._notes()])
+        return self._report(last.count, last.levels, [*notes, *self._notes()])
 
     def _spool_at(self, folder: Path, header: bytes | None) -> tuple[Path, bytes]:
         """Named for the source and the request. Its key adds whatever else could change a frame."""
@@ -220,16 +234,16 @@ class VideoJob(Job):
         if self._request.writing.quality and not codec.crf:
             yield f"{codec.name} takes no --quality"
 
-    def _report(self, last: Place, notes: list[str]) -> Report:
+    def _report(self, frames: int, levels: Levels | None, notes: list[str]) -> Report:
         clip, route, engine = self._clip, self.route, self._footage.engine
         ran = self._lane.load(engine, route.passes[0]).result() if self._footage.runs else None
         dtype = np.dtype(np.uint16 if clip.deep else np.uint8)
-        denoise, sharpen = (round(level, 2) for level in last.levels) if last.levels else (None, None)
+        denoise, sharpen = (round(level, 2) for level in levels) if levels else (None, None)
         large = self._encoding.codec.name == "h264" and math.prod(route.target) > _PLAYERS_PIXELS
         return Report(
             *clip.size,
             *route.target,
-            frames=last.count,
+            frames=frames,
             format=self.format.name,
             model=engine.name,
             scale=int(route.factor) if route.factor.denominator == 1 else float(route.factor),
