@@ -13,9 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scenes import blocks, get, noise, put, tinting_runners
+from scenes import Tinting, blocks, get, noise, put, tinting_runners
 
 from upscale_cli import Limits, SrupError, Upscaler, UsageError
+from upscale_cli.engine.tiles import Reach
 
 
 @pytest.fixture
@@ -258,7 +259,7 @@ def test_closing_ends_the_thread():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does Python fork by default")
 def test_a_used_upscaler_works_after_a_fork(tmp_path):
-    upscaler, data = Upscaler("bicubic"), put(tmp_path / "a.jpg", noise(200, 200)).read_bytes()
+    upscaler, data = Upscaler("swift"), put(tmp_path / "a.jpg", noise(200, 200)).read_bytes()
     expected = upscaler.upscale(data)
     if not (child := os.fork()):
         signal.alarm(30)
@@ -268,3 +269,10 @@ def test_a_used_upscaler_works_after_a_fork(tmp_path):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert upscaler.upscale(data) == expected
+
+
+@pytest.mark.parametrize("shape", [(1, 300), (300, 1)])
+def test_wrapping_a_strip_does_not_multiply_the_work(calls, monkeypatch, shape):
+    monkeypatch.setattr(Tinting, "reach", Reach(20))
+    Upscaler("swift").upscale(noise(*shape), wrap=True)
+    assert sum(tiles[1] * tiles[2] for *_, tiles in calls) == 340

@@ -80,7 +80,11 @@ def command(
                 outcomes = stack.enter_context(closing(work))
                 if sys.stderr.isatty() and not quiet:
                     outcomes = stack.enter_context(closing(_with_bar(outcomes, len(planned.tasks))))
+            told = quiet
             for outcome in chain(planned.left_out, outcomes):
+                if batch.note and not told:
+                    note(batch.note)
+                    told = True
                 tally.add(outcome)
     except KeyboardInterrupt:
         tally.finish()

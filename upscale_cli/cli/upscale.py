@@ -85,8 +85,8 @@ def command(
         scores = {} if truth is None else _scores(whole.pictures()[0], truth, report)
 
     tell_notes("stdin" if source == "-" else str(given), report)
-    if report.hint and not quiet:
-        note(report.hint)
+    for hint in filter(None, () if quiet else (lane.engine.note, report.hint)):
+        note(hint)
     if as_json:
         say_json({"input": source, "output": target, **report_row(report), **scores})
     elif not quiet:

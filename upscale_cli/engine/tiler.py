@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from upscale_cli.engine.choice import Work
 from upscale_cli.engine.runner import NotFinite, Runner
-from upscale_cli.engine.tiles import Span, survey_corners, tile_shape
+from upscale_cli.engine.tiles import Reach, Span, survey_corners, tile_shape
 from upscale_cli.errors import SrupError
 from upscale_cli.images.picture import round_to
 from upscale_cli.images.pixels.bands import gather
@@ -22,6 +22,7 @@ PLAIN = Treatment()
 BAND_BYTES = 64 * 2**20
 SHORTEST_BAND = 48  # input rows; below this, halos would cost more than the memory saved
 SMALLEST_AREA = 16**2
+THIN = 64  # times longer than wide
 SURVEY_PATCH = 48
 PATCHES, LEVEL_PATCHES = (
     12,
@@ -73,6 +74,12 @@ class _Task:
     runner: Runner
     thrift: int = 1  # grows each time that memory runs out
     settled: dict[tuple[Runner, int], Any] = field(default_factory=dict)
+
+    def reach(self, axis: int) -> Reach:
+        """Across a thin strip that wraps, a whole halo of its copies would be most of the work."""
+        reach, length = self.runner.reach, self.stack.shape[axis]
+        thin = self.treatment.wrap and THIN * length < self.stack.shape[3 - axis]
+        return replace(reach, halo=min(reach.halo, 2 * (length - 1))) if thin else reach
 
 
 class Tiler:
@@ -154,7 +161,7 @@ class Tiler:
 
     def _bands(self, task: _Task) -> Iterator[np.ndarray]:
         """A GPU is given its next band before the last one is waited for."""
-        height, reach, top, overlap = task.stack.shape[1], task.runner.reach, 0, None
+        height, reach, top, overlap = task.stack.shape[1], task.reach(1), 0, None
         travelling: list[tuple[np.ndarray, list[Wait]]] = []
         while top < height:
             tallest, widest = self._tile_shape(task)
@@ -181,7 +188,7 @@ class Tiler:
                 yield band if task.stack.shape[3] == 3 else np.ascontiguousarray(band[..., 1:2])
 
     def _band(self, task: _Task, rows: Span, widest: int) -> tuple[np.ndarray, list[Wait]]:
-        (count, height, width, _), reach, scale = task.stack.shape, task.runner.reach, self.scale
+        (count, height, width, _), reach, scale = task.stack.shape, task.reach(2), self.scale
         band = task.runner.empty((count, (rows.stop - rows.start) * scale, width * scale, 3), task.dtype)
         left, filled, waits = 0, 0, []
         while left < width:

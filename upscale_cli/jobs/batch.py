@@ -56,6 +56,11 @@ class Batch:
         self._users = dict.fromkeys(self._lanes, 0)
         self._change = threading.Condition()
 
+    @property
+    def note(self) -> str | None:
+        """Why a GPU was passed over, once a model has run."""
+        return self._lanes[0].engine.note
+
     def close(self) -> None:
         for lane in self._lanes:
             lane.close()
