@@ -4,8 +4,10 @@ import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
+import clips
 import pytest
 import torch
 from PIL import Image
@@ -29,6 +31,15 @@ def desk(tmp_path, monkeypatch):
         Path(folder).mkdir()
         for seed in range(2):
             Image.fromarray(scene(168, 168, seed)).save(f"{folder}/{seed}.png")
+    small = Image.open("photo.png")
+    small.quantize(16).save("sprite.png")
+    small.convert("1").save("scan.tif", compression="group4")
+    small.save("texture.dds", pixel_format="DXT1")
+    with zipfile.ZipFile("comic.cbz", "w") as comic:
+        comic.write("photo.png")
+    Path("clips").mkdir()
+    for name in ("clip.mp4", "clips/a.mkv"):
+        clips.write(name, clips.moving(2))
     torch.save(Compact(num_feat=8, num_conv=1, upscale=4).state_dict(), "4xSomething.pth")
 
 

@@ -293,3 +293,20 @@ def test_dds_has_mipmaps_if_it_had_them(enlarge, tmp_path, scale):
 def test_a_normal_map_is_enlarged_as_data(enlarge, tmp_path):
     source = dds(tmp_path / "a.dds", fourcc(b"ATI2"), 16)
     assert np.array_equal(np.array(enlarge(source, ".png")), enlarge(source, ".png", "--raw-channels"))
+
+
+def test_a_gif_of_many_colours_keeps_flat_areas_flat_and_small_things_their_colour(enlarge, tmp_path):
+    pixels = np.dstack([scene(200, 200, 0) // 2, np.full((200, 200), 255, np.uint8)])
+    pixels[:50, :, :3], pixels[50:80, :, :3], pixels[190:, :, 3], pixels[120, 120, :3] = (
+        255,
+        (201, 77, 30),
+        0,
+        (0, 255, 9),
+    )
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    result = np.array(enlarge(tmp_path / "a.png", ".gif", "-m", "nearest", "-s", 1).convert("RGBA"), int)
+    assert "256 colours" in enlarge.outcome.err
+    assert np.array_equal(result[:80], pixels[:80])
+    assert np.array_equal(result[..., 3], pixels[..., 3])
+    assert abs(result - pixels)[120, 120].max() <= 8
+    assert abs(result - pixels)[80:190].mean() < 3

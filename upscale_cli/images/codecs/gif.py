@@ -23,6 +23,7 @@ from upscale_cli.images.picture import (
     grey_as_rgb,
 )
 from upscale_cli.images.pixels.bands import gather
+from upscale_cli.images.pixels.dither import dithered
 from upscale_cli.overlap import overlapped
 
 IMAGE, CONTROL, COMMENT, APPLICATION = b",", b"!\xf9", b"!\xfe", b"!\xff"
@@ -122,7 +123,7 @@ def read(data: Data, limits: Limits) -> Picture:
 def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
     first = next(pages)
     yield _header(first, encoding)
-    # Choosing a palette takes longer than enlarging, and only one core.
+    # Choosing a palette takes only one core.
     shared = _shared_table(first)
     yield from overlapped(
         lambda step: _frame(*step, shared, encoding), _steps(chain([first], pages), encoding)
@@ -255,11 +256,18 @@ def _coded(colours: np.ndarray, encoding: Encoding) -> bytes:
     counted = Image.fromarray(rgba).getcolors(256)
     if counted is None:
         encoding.note("GIF holds 256 colours a frame; PNG or WebP would keep them all")
-        return vips.from_array(rgba, Colour.RGB).gifsave_buffer(effort=3, dither=0.5, keep="none")
-    palette = np.sort(np.array([colour for _, colour in counted], np.uint8).view("<u4")[:, 0])
-    return _from_indices(
-        np.searchsorted(palette, colours).astype(np.uint8), palette.view(np.uint8).reshape(-1, 4)
-    )
+        indices, palette = dithered(colours, _chosen)
+    else:
+        palette = np.sort(np.array([colour for _, colour in counted], np.uint8).view("<u4")[:, 0])
+        indices = np.searchsorted(palette, colours).astype(np.uint8)
+    return _from_indices(indices, palette.view(np.uint8).reshape(-1, 4))
+
+
+def _chosen(sample: np.ndarray) -> np.ndarray:
+    """libimagequant's palette, which libvips gives only by way of a file."""
+    image = vips.from_array(sample.view(np.uint8).reshape(-1, 1, 4), Colour.RGB)
+    coded = image.gifsave_buffer(effort=7, dither=0, keep="none")
+    return _packed(vips.to_array(vips.load("gif", coded)))
 
 
 def _from_indices(indices: np.ndarray, colours: np.ndarray) -> bytes:
