@@ -4,10 +4,11 @@ import io
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from PIL import Image
 from samples import scene
-from scenes import noise, put, rows
+from scenes import get, noise, put, rows
 
 from upscale_cli import __version__
 from upscale_cli.jobs.settings import byte_count, paper_named
@@ -90,9 +91,8 @@ def test_the_best_quality_that_fits(upscale, format):
     put(Path("a.png"), scene(48, 48))
     line = f"a.png -s 2 -o b.{format}"
     quality = upscale(f"{line} --max-size 2kB")["quality"]
-    chosen = Path(f"b.{format}").read_bytes()
-    upscale(f"{line} --quality {quality}")
-    assert Path(f"b.{format}").read_bytes() == chosen and len(chosen) <= 2000
+    assert 1700 < Path(f"b.{format}").stat().st_size <= 2000
+    assert np.abs(get(f"b.{format}").astype(int)[::2, ::2] - get("a.png")).mean() < 8
     upscale(f"{line} --quality {quality + 1}")
     assert Path(f"b.{format}").stat().st_size > 2000
     assert upscale(f"{line} --max-size 1MB")["quality"] is None

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from PIL import Image
 from samples import scene
 from scenes import blocks, noise, put
@@ -162,3 +163,18 @@ def test_replacing_hidden_detail_is_told(tmp_path, detailed):
     pixels[8:, :, 3 * detailed :] = 0
     report = upscaler("bicubic").upscale_file(put(tmp_path / "a.png", pixels))[1]
     assert any("--raw-channels" in note for note in report.notes) == detailed
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=60)
+@given(
+    arrays(np.float32, st.tuples(st.integers(1, 9), st.integers(1, 9), st.sampled_from([1, 3]))),
+    st.sampled_from([0.5, 1.5, 2]),
+    st.booleans(),
+)
+def test_any_floats_stay_finite_where_they_were(pixels, scale, raw):
+    result = upscaler("bicubic").upscale(pixels, scale, raw_channels=raw)
+    near = upscaler("nearest").upscale(pixels, scale)
+    np.testing.assert_array_equal(
+        np.where(np.isfinite(result), 0, result), np.where(np.isfinite(near), 0, near)
+    )

@@ -24,6 +24,8 @@ def test_the_result_lands_beside_the_input(srup, tmp_path):
     ("flags", "name", "size", "format"),
     [
         ("-s 1.5", "a_x1.5.png", (18, 12), "PNG"),
+        ("-s 2x", "a_x2.png", (24, 16), "PNG"),
+        ("-s 150%", "a_x1.5.png", (18, 12), "PNG"),
         ("-s 16", "a_x16.png", (192, 128), "PNG"),
         ("-s 0.5", "a_x0.5.png", (6, 4), "PNG"),
         ("--width 100", "a_100x67.png", (100, 67), "PNG"),

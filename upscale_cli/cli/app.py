@@ -17,7 +17,7 @@ from upscale_cli.images import limits
 from upscale_cli.watch import WATCH
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("upscale")(upscale.command)
+app.command("upscale", context_settings={"allow_extra_args": True})(upscale.command)
 app.command("batch")(batch.command)
 app.command("eval")(evaluate.command)
 app.command("bench")(bench.command)

@@ -27,7 +27,8 @@ _size, _pixels, _file, _limit = map(_panel, ("Size", "Pixels", "File", "Limits")
 def _flags(
     model: flags.Model = DEFAULT_MODEL,
     scale: Annotated[
-        float | None, _size("Any factor; 1 only cleans. Default: 4, or a weight file's own.", "--scale", "-s")
+        str | None,
+        _size("Any factor; 1 only cleans. Default: 4, or a file's own.", "--scale", "-s", metavar="N"),
     ] = None,
     width: Annotated[int | None, _size("The result's width in pixels.")] = None,
     height: Annotated[int | None, _size("The result's height in pixels.")] = None,

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from upscale_cli.cli import flags
 from upscale_cli.cli.console import note, progress_bar, say, say_json
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 @with_picture_flags
 def command(
     request: "Request",
-    sources: Annotated[list[str], Argument(metavar="IN", help="A picture, video or comic, or - for stdin.")],
+    context: Context,
+    source: Annotated[str, Argument(metavar="IN", help="A picture, video or comic, or - for stdin.")],
     output: Annotated[
         str | None,
         Option("--output", "-o", help="A file, a folder, or - for stdout. Default: IN_x4 beside IN."),
@@ -50,7 +51,7 @@ def command(
     from upscale_cli.jobs.lane import Lane
     from upscale_cli.jobs.pictures import PictureJob
 
-    source = _only(sources, output)
+    _check_only(source, context.args, output)
     piped = (output or source) == "-"
     if piped and as_json:
         raise UsageError("--json and the picture cannot share stdout; name a file with -o")
@@ -93,14 +94,12 @@ def command(
         (note if piped else say)(f"{target or 'stdout'}: {_describe(report, scores)}")
 
 
-def _only(sources: list[str], output: str | None) -> str:
-    source, *others = sources
+def _check_only(source: str, others: list[str], output: str | None) -> None:
     if len(others) == 1 and not output and not os.path.exists(others[0]):
         raise UsageError(f"upscale takes one file; to name its result, give -o {shlex.quote(others[0])}")
     if others or os.path.isdir(source):
-        named = shlex.join(sources[:3]) + " ..." * (len(sources) > 3)
+        named = shlex.join([source, *others[:2]]) + " ..." * (len(others) > 2)
         raise UsageError(f"upscale takes one file; for more, run: srup batch {named} -o FOLDER")
-    return source
 
 
 def _status(source: str) -> os.stat_result | None:

@@ -128,6 +128,7 @@ class Encoding:
     quality: int | None  # None: the format's default
     lossless: bool  # for a format that has both kinds
     note: Callable[[str], None]
+    tight: bool = False  # every byte counts, and the result is in memory already
 
 
 def upright(size: Size, orientation: int) -> Size:

@@ -84,16 +84,20 @@ class Output:
         self,
         file: BinaryIO,
         results: Iterable[tuple[Frame, Iterable[np.ndarray]]],
-        quality: int | None = None,
+        squeezed_to: int | None = None,
     ) -> None:
-        """Encode each of `frames()`, given with the bands of its result, as the bands arrive."""
-        quality = quality or self.options.quality
+        """Encode each of `frames()`, given with the bands of its result, as the bands arrive.
+
+        `squeezed_to` is a quality to use instead, with all that makes a file smaller.
+        """
+        quality, tight = squeezed_to or self.options.quality, bool(squeezed_to)
         encoding = Encoding(
             count=len(self.sizes),
             loop=self.picture.loop if self.picture.animated else None,
             quality=quality,
             lossless=quality is None and not self.picture.lossy,
             note=self._note,
+            tight=tight,
         )
         pages = (
             Page(frame, size, self._metadata(frame, size), _checked(bands, frame, size))

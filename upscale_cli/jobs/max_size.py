@@ -24,8 +24,8 @@ class _Bounded(io.BytesIO):
         return super().write(data)
 
 
-def fitting(encode: Encode, room: int, usual: int | None, best: int) -> tuple[bytes, int | None] | None:
-    """The file at the `usual` quality if that fits, else at the highest up to `best` that does; and which."""
+def fitting(encode: Encode, room: int, best: int) -> tuple[bytes, int | None] | None:
+    """The file at the usual quality if that fits, else at the highest up to `best` that does; and which."""
 
     def trial(quality: int | None) -> tuple[bytes, int | None] | None:
         try:
@@ -34,7 +34,7 @@ def fitting(encode: Encode, room: int, usual: int | None, best: int) -> tuple[by
             return None
         return file.getvalue(), quality
 
-    if found := trial(usual):
+    if found := trial(None):
         return found
     worst = 1
     while worst <= best:

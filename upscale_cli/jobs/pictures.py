@@ -164,9 +164,7 @@ class PictureJob(Job):
         with closing(self._results_shown(progress)) as shown:
             results = [(frame, list(bands)) for frame, bands in shown]
         lossy, usual = "quality" in self.format.holds, self._quality
-        found = fitting(
-            lambda file, q: self._output.write(file, results, q), room, usual, (usual or 100) * lossy
-        )
+        found = fitting(lambda file, q: self._output.write(file, results, q), room, (usual or 100) * lossy)
         if not found:
             way = (
                 "even at quality 1; ask for fewer pixels"
@@ -176,8 +174,8 @@ class PictureJob(Job):
             raise SrupError(
                 f"{self.picture.name}: the result is over {spelled(room)} as {self.format.name}, {way}"
             )
-        data, self._quality = found
-        if self._quality != usual and (self._quality or 0) < POOR:
+        data, self._quality = found[0], found[1] or usual
+        if found[1] and found[1] < POOR:
             self._enlarger.notes[f"fitting {spelled(room)} took quality {self._quality}, which will show"] = (
                 None
             )
@@ -194,7 +192,13 @@ class PictureJob(Job):
             and engine.card.interpolation != "nearest"
             and not self._request.sizing.only_enlarge
         ):
-            notes.append("the size asked for is no larger, so the model did not run")
+            cleaning = self._request.sizing.scale == 1 and not self._request.raw_channels
+            why = (
+                f"{engine.name} only enlarges (photo also cleans)"
+                if cleaning
+                else "the size asked for is no larger"
+            )
+            notes.append(f"{why}, so the model did not run")
         mismatched = (
             ran and self.picture.lossy and engine.card.clean_trained and not self._request.raw_channels
         )

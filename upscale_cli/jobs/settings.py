@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 from numbers import Integral, Real
@@ -58,6 +59,16 @@ def level(name: str, given: float | str) -> float | None:
     raise UsageError(f"--{name} takes auto or a number from 0 to 1, such as 0.5, not '{given}'")
 
 
+def factor(given: float | str) -> float:
+    """From 2, 2x, x2 or 200%."""
+    if not isinstance(given, str):
+        return given
+    try:
+        return float(Decimal(given[:-1]) / 100 if given.endswith("%") else given.lower().strip("x× "))
+    except (ValueError, ArithmeticError):
+        raise UsageError(f"--scale takes a number such as 2 or 1.5, not '{given}'") from None
+
+
 def byte_count(given: int | str) -> int:
     match = re.fullmatch(NUMBER + r"\s*([kmg]i?|)b?", str(given).strip().lower())
     if not match or (count := int(Fraction(match[1]) * BYTES[match[2]])) < 1:
@@ -85,6 +96,7 @@ def _key(given: str) -> object:
 
 
 READERS: dict[str, Callable[[Any], object]] = {
+    "scale": factor,
     "denoise": lambda given: level("denoise", given),
     "sharpen": lambda given: level("sharpen", given),
     "max_size": byte_count,

@@ -142,11 +142,12 @@ def _jfif(metadata: Metadata) -> bytes:
 def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes | memoryview]:
     for page in pages:
         width, height = page.size
-        rows = CYCLE * max(1, STRIPE_PIXELS // (CYCLE * width))
+        rows = height if encoding.tight else CYCLE * max(1, STRIPE_PIXELS // (CYCLE * width))
         for index, stripe in enumerate(regroup(page.bands, rows)):
             coded = vips.from_array(stripe, page.frame.colour).jpegsave_buffer(
                 Q=encoding.quality or QUALITY,
-                subsample_mode="off",
+                subsample_mode="auto" if encoding.tight else "off",  # that halves the colour under quality 90
+                optimize_coding=encoding.tight,
                 restart_interval=-(-width // 8) if height > rows else 0,
                 keep="none",
             )
