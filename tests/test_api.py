@@ -68,8 +68,9 @@ def test_hidden_colour_does_not_leak(scale):
     assert (result[result[..., 3] > 0][:, :3] == (200, 0, 0)).all()
 
 
-def test_grey_stored_as_rgb_gets_no_cast(calls):
-    result = Upscaler().upscale(noise(channels=1).repeat(3, axis=2))
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_grey_stored_as_rgb_gets_no_cast(calls, dtype):
+    result = Upscaler().upscale(noise(channels=1).repeat(3, axis=2).astype(dtype))
     assert result.shape[2] == 3 and np.ptp(result, axis=2).max() == 0
 
 

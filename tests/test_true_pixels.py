@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
@@ -160,13 +160,13 @@ def test_colour_that_is_all_hidden_is_kept():
 @pytest.mark.parametrize("detailed", [True, False])
 def test_replacing_hidden_detail_is_told(tmp_path, detailed):
     pixels = noise(24, 24, 4) | 1
-    pixels[8:, :, 3 * detailed :] = 0
+    pixels[8:] = pixels[8:] if detailed else pixels[7]
+    pixels[8:, :, 3] = 0
     report = upscaler("bicubic").upscale_file(put(tmp_path / "a.png", pixels))[1]
     assert any("--raw-channels" in note for note in report.notes) == detailed
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@settings(max_examples=60)
 @given(
     arrays(np.float32, st.tuples(st.integers(1, 9), st.integers(1, 9), st.sampled_from([1, 3]))),
     st.sampled_from([0.5, 1.5, 2]),

@@ -57,8 +57,7 @@ class PictureJob(Job):
         self.picture, self._request, self._lane = picture, request, lane
         self._began = time.perf_counter()
         self.format = request.format or default_format(picture.format)
-        several = (lambda: self._output.frames()) if len(picture.sizes) > 1 else None
-        self._enlarger = Enlarger(lane, request, several)
+        self._enlarger = Enlarger(lane, request, lambda: self._output.frames(), len(picture.sizes))
         self.routes = [self._enlarger.route(size) for size in picture.sizes]
         self.route, self.used = self.routes[0], self._enlarger.used
         self._forms = Forms(self._enlarger, picture, self.format, request)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 
 import numpy as np
 
@@ -29,7 +30,7 @@ HIDDEN_DETAIL = (
 class Enlarger:
     """One file's frames. They share a window and levels, so that nothing flickers.
 
-    `frames` decodes all of them. It is called only if the window of a deep picture needs it. `graded`
+    `frames` decodes all `count` of them. It is called only if the window of a deep picture needs it. `graded`
     frames, such as a video's, have their black and white where their type does, and need no window.
     """
 
@@ -37,14 +38,15 @@ class Enlarger:
         self,
         lane: Lane,
         request: Request,
-        frames: Callable[[], Iterable[Frame]] | None = None,
+        frames: Callable[[], Iterable[Frame]] = tuple,
+        count: int = 1,
         *,
         graded: bool = False,
     ) -> None:
         self._lane, self._request, self._frames, self._wrap = lane, request, frames, request.treatment.wrap
         self.engine = lane.faithful if request.raw_channels else lane.engine_for(request.treatment)
         self.treatment = request.treatment  # with the levels in it, once they have been estimated
-        self._graded = graded
+        self._count, self._graded = count, graded
         self.used: set[Used] = set()
         self.notes: dict[str, None] = {}
         self._windows: dict[tuple, Window] = {}
@@ -190,7 +192,8 @@ class Enlarger:
         if self._graded:
             return Window.whole(frame.pixels.dtype)
         if kind(frame) not in self._windows:
-            frames, count = (self._frames(), SAMPLE // 16) if self._frames else ([frame], SAMPLE)
+            frames = chain([frame], self._frames() if self._count > 1 else ())
+            count = max(256, SAMPLE // self._count)
             self._windows[kind(frame)] = Window.of(sample(f, count) for f in frames if kind(f) == kind(frame))
         return self._windows[kind(frame)]
 

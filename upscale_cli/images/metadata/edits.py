@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from upscale_cli.images.codecs.tiff_tags import Tag
 from upscale_cli.images.limits import Size
 from upscale_cli.images.metadata import exif, xmp
 from upscale_cli.images.picture import Metadata
@@ -23,7 +24,10 @@ def turned(metadata: Metadata) -> Metadata:
 
 def stripped(metadata: Metadata) -> Metadata:
     """Only what decides how the picture looks and prints."""
-    return replace(metadata, exif=None, xmp=None, iptc=None, text=(), geo=())
+    no_data = tuple(
+        entry for entry in metadata.geo if entry[0] == Tag.NO_DATA
+    )  # or gaps would pass for heights
+    return replace(metadata, exif=None, xmp=None, iptc=None, text=(), geo=no_data)
 
 
 def marked(metadata: Metadata, mark: str, holds: frozenset[str]) -> Metadata:

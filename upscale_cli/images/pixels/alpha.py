@@ -16,10 +16,13 @@ def is_opaque(alpha: np.ndarray) -> bool:
 
 def hides_detail(colour: np.ndarray, shown: np.ndarray) -> bool:
     """Whether what is not `shown` is more than a few plain colours, or the visible ones drawn out."""
-    rows = slice(None, None, max(1, shown.size >> 16))
-    hidden, levels = ~shown[rows], colour[rows] / np.float32(full_scale(colour.dtype))
-    hidden = hidden[:, :-2] & hidden[:, 1:-1] & hidden[:, 2:]
-    bends = (abs(np.diff(levels, 2, axis=1)) > 4 / 255).any(axis=2)
+    step = max(1, shown.size >> 16)
+    upper, lower = slice(0, -1, step), slice(1, None, step)
+    hidden = ~(shown[upper] | shown[lower])
+    hidden = hidden[:, :-1] & hidden[:, 1:]
+    # Editors draw the visible colours out in rows and columns, which change in one direction only.
+    twist = np.diff(colour[upper].astype(np.float32) - colour[lower], axis=1)
+    bends = (abs(twist) > 3 / 255 * full_scale(colour.dtype)).any(axis=2)
     return bool(np.count_nonzero(bends & hidden) > max(16, 0.2 * np.count_nonzero(hidden)))
 
 

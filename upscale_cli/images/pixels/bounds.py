@@ -50,9 +50,11 @@ def keep_neutral(bands: Bands, plane: np.ndarray, scale: int, wrap: bool) -> Ban
     """Where RGB of uint8 or float32 is grey or nearly so, let no more colour come out. Luma stays."""
     red, green, blue = np.moveaxis(plane, 2, 0)
     spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
-    spread = among_nine(np.maximum, padded(spread, 1, wrap))
     eight_bits = plane.dtype == np.uint8
     free, faint = (255, 4) if eight_bits else (np.inf, 4 / 255)
+    if spread.min() > faint or (spread := among_nine(np.maximum, padded(spread, 1, wrap))).min() > faint:
+        yield from bands
+        return
     for band, top in _with_tops(bands, scale):
         for blocks, rows in alongside(band, top, scale):
             if not len(grey := np.flatnonzero(spread[rows].min(axis=0) <= faint)):

@@ -97,10 +97,14 @@ def through_window(
     """
 
     def within(values: np.ndarray, black: np.ndarray, width: float) -> Bands:
-        black, gain = black.astype(np.float32), np.float32(min(width, float(np.finfo(np.float32).max)))
-        levels = values / gain - black / gain if width > 1e30 else (values - black) / gain
+        black, gain = black.astype(np.float32), np.float32(width)
+        levels = (values - black) / gain
         step = 1 if plane.dtype.kind != "f" else float(np.spacing(abs(black).max() + gain / 2))
-        bands = keep_smooth(enlarge(levels), levels, scale, wrap, max(FAINTEST, 4 * step / width))
+        # Grey stored as RGB comes back as one channel.
+        bands: Bands = (
+            band.repeat(3, 2) if band.shape[2] < levels.shape[2] else band for band in enlarge(levels)
+        )
+        bands = keep_smooth(bands, levels, scale, wrap, max(FAINTEST, 4 * step / width))
         return (strip * gain + black for strip in slices(bands, 4 * STRIP))
 
     (low, high), (least, most) = window.fences, window.extremes

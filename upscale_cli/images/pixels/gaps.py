@@ -1,4 +1,4 @@
-"""Samples that are no measurement: NaN, infinity, or the value that a file declares as "no data"."""
+"""Samples that are no measurement: NaN, infinity, a fill value, or what a file declares as "no data"."""
 
 import numpy as np
 
@@ -7,10 +7,12 @@ from upscale_cli.images.pixels.alpha import spread
 from upscale_cli.images.pixels.bands import Bands, regroup
 from upscale_cli.images.pixels.resample import nearest
 
+LARGEST = 1e30  # beyond it lie only the fill values of maps, such as -3.4e38, declared or not
+
 
 def gaps_of(frame: Frame) -> np.ndarray | None:
     """Which samples are, if any. As in GDAL, each channel has its own."""
-    gaps = ~np.isfinite(frame.pixels) if frame.pixels.dtype.kind == "f" else None
+    gaps = ~(abs(frame.pixels) < LARGEST) if frame.pixels.dtype.kind == "f" else None
     if frame.no_data is not None:
         declared = frame.pixels == frame.no_data
         declared[..., frame.colour.value :] = False  # transparent is not unknown
