@@ -9,7 +9,6 @@ from samples import levels_apart, lively, scene
 from upscale_cli.catalog import NETWORKS, find
 from upscale_cli.engine import captured, torch_runners
 from upscale_cli.engine.loader import Engine
-from upscale_cli.engine.onnx_runner import OnnxRunner
 from upscale_cli.engine.tiler import Tiler
 from upscale_cli.networks.stored import read_forms
 from upscale_cli.options import EngineOptions, Precision, Treatment
@@ -32,7 +31,7 @@ def half(model):
 
 
 def on_cpu(model):
-    return Tiler.of(OnnxRunner(graph(model), "fp32"))
+    return Tiler.of(torch_runners.TorchGraphRunner(graph(model), "cpu", "fp32"))
 
 
 @pytest.mark.parametrize("model", NETWORKS)
@@ -88,15 +87,11 @@ def test_running_out_of_memory_shrinks_the_tiles():
 
 
 def test_an_overflow_in_fp16_is_redone_in_fp32():
-    network = lively("swift", 2, layers=2)
-    network.body[0].weight *= 1e5
-    network.body[1].weight *= 1e3
-    network.tail.weight *= 1e-8
-    pixels = scene(40, 40)
-    results = [
-        Engine.of(network, EngineOptions(device=each)).at(2).upscale(pixels) for each in ("cuda", "cpu")
-    ]
-    assert levels_apart(*results) <= 1
+    network, pixels = lively("swift", 2, layers=1), scene(40, 40)
+    network.body[0].bias.fill_(1e5)
+    network.tail.weight *= 1e-6
+    exact = Tiler.of(torch_runners.TorchGraphRunner(network.graph(), "cpu", "fp32")).upscale(pixels)
+    assert levels_apart(Engine.of(network, EngineOptions(device="cuda")).at(2).upscale(pixels), exact) <= 1
 
 
 @pytest.mark.parametrize("model", ["photo", "adscpn"])

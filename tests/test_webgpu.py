@@ -21,7 +21,7 @@ def adapter():
                 pytest.skip("needs a GPU, or Debian's chromium")
             patch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
             patch.setenv("VK_ICD_FILENAMES", str(SWIFTSHADER))
-            webgpu.onnxruntime.unregister_execution_provider_library(webgpu.LIBRARY)
+            webgpu.onnx_runtime().unregister_execution_provider_library(webgpu.LIBRARY)
             webgpu.adapter.cache_clear()
         yield
 

@@ -1,5 +1,6 @@
 """CUDA graphs: a tile's hundreds of launches as one."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -9,6 +10,7 @@ from torch import Tensor
 
 KEPT = 8  # captures; the edges and corners of a picture make several shapes of tile
 AFTER = 3  # runs of one shape, which show that it will come again
+_ONE_AT_A_TIME = threading.Lock()  # in a process, whatever the devices
 
 Work = Callable[[Tensor], list[Tensor]]
 
@@ -47,7 +49,10 @@ class Captured:
         pool = next((earlier.pool() for earlier, _, _ in self.graphs.values()), None)
         stream = torch.cuda.current_stream()
         try:
-            with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
+            with (
+                _ONE_AT_A_TIME,
+                torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"),
+            ):
                 result = work(source)
         except RuntimeError:  # too little memory, or something that cannot be captured
             torch.cuda.set_stream(stream)

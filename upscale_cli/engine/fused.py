@@ -79,7 +79,7 @@ class CudnnConv(Conv):
 
     def _convolve(self, x: Tensor, add: Tensor | None) -> Tensor:
         outputs, inputs, height, width = self.weight.shape
-        # The fused ReLU may turn NaN into 0. Infinity passes, which is how an overflow begins.
+        # The fused ReLU may turn NaN into 0, which is one reason that `auto` gives floats fp32, without it.
         if self.act == "relu" and add is None and inputs % 8 == outputs % 8 == 0 and x.is_cuda:
             return torch.cudnn_convolution_relu(
                 x, self.weight, self.bias, self.stride, self.padding, [1, 1], 1

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from functools import cache
 from types import ModuleType
 
 # M_TRIM_THRESHOLD, then M_MMAP_THRESHOLD: the most that glibc takes before 2.35, and above any tile's tensor.
@@ -28,7 +29,8 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(parameter, size)
 
 
-def quietly_imported() -> ModuleType:
+@cache
+def onnx_runtime() -> ModuleType:
     """ONNX Runtime, whose builds report their use to Microsoft unless a variable is set as they load."""
     added = "ORT_DISABLE_TELEMETRY" not in os.environ
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,12 +1,15 @@
 """A graph's operations in ONNX: floats as (N, C, H, W), and the int8 form as (N, H, W, C)."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from upscale_cli.engine.onnx_file import Model, Value
 from upscale_cli.networks.graph import LEAK, Graph, Kernel, Node, enlargement, in_order
+from upscale_cli.networks.int8 import GELU_SLOPE
 
+_MS = "com.microsoft."
 _PLAIN = {op.lower(): op for op in ("Relu", "Sigmoid", "Log", "Add", "Mul")}
 
 
@@ -112,9 +115,7 @@ class Floats:
             case "leaky":
                 return op("LeakyRelu", x, alpha=LEAK)
             case "prelu":
-                return op(
-                    "PRelu", x, node.kernel.bias.astype(self.dtype).reshape(-1, *[1] * (2 * self.axes[0] - 2))
-                )
+                return op("PRelu", x, node.kernel.bias.astype(self.dtype).reshape(-1, 1, 1))
             case "gelu":  # as runtimes recognise and fuse it
                 erf = op("Erf", op("Div", x, self.dtype(2**0.5)))
                 return op("Mul", op("Mul", x, op("Add", erf, one)), self.dtype(0.5))
@@ -167,84 +168,79 @@ class Bytes(Floats):
 
     def node(self, node: Node, x: str = "", *others: str) -> str:
         op, args = self.op, node.args
-
-        def unit(of: Node) -> tuple[Value, Value]:
-            return np.float32(1 if of.step is None else of.step[0]), np.uint8(of.zero)
-
+        if node.op in ("pixels", "relu"):  # a ReLU's input was clipped at zero already
+            return x or self.pixels
+        (step, zero), *_ = units = [(np.float32(n.step[0]), np.uint8(n.zero)) for n in (*node.inputs, node)]
+        gate, own = (np.float32(1 / 255), np.uint8(0)), units[-1]
         match node.op:
             case "conv":
-                return self._conv(node, x)
-            case "relu":  # its input was clipped at zero already
-                return x
-            case "add" | "mul":
-                first, second = node.inputs
-                return op(
-                    f"com.microsoft.QLinear{node.op.title()}",
-                    x,
-                    *unit(first),
-                    others[0],
-                    *unit(second),
-                    *unit(node),
+                parts = (self.part(node, name) for name in ("weight", "bias", "scale"))
+                return self.conv(
+                    x, *parts, zero, own[1], strides=[args[0]] * 2, pads=args[1:] * 2, group=node.groups
                 )
+            case "add" | "mul":
+                return op(f"{_MS}QLinear{node.op.title()}", x, step, zero, others[0], *units[1], *own)
             case "sigmoid":
-                return op("com.microsoft.QLinearSigmoid", x, *unit(node.inputs[0]), *unit(node))
+                return op(f"{_MS}QLinearSigmoid", x, step, zero, *own)
             case "leaky":
-                return op("com.microsoft.QLinearLeakyRelu", x, *unit(node.inputs[0]), *unit(node), alpha=LEAK)
-            case "gelu" | "silu" | "prelu":
-                y = op("DequantizeLinear", x, *unit(node.inputs[0]))
-                y = op("com.microsoft.Gelu", y) if node.op == "gelu" else super().node(node, y)
-                return op("QuantizeLinear", y, *unit(node))
+                return op(f"{_MS}QLinearLeakyRelu", x, step, zero, *own, alpha=LEAK)
+            case "gelu" | "silu":
+                share = op(
+                    f"{_MS}QLinearSigmoid", x, step * (GELU_SLOPE if node.op == "gelu" else 1), zero, *gate
+                )
+                return op(f"{_MS}QLinearMul", x, step, zero, share, *gate, *own)
+            case "prelu":
+                slopes = node.kernel.bias * step / own[0]
+                signs = np.sign(slopes).astype(np.int8).reshape(-1, 1, 1, 1)
+                below = self.conv(
+                    op("Min", x, zero),
+                    signs,
+                    np.zeros(len(signs), np.int32),
+                    np.abs(slopes),
+                    zero,
+                    own[1],
+                    group=len(signs),
+                )
+                return op(f"{_MS}QLinearAdd", op("Max", x, zero), step, zero, below, *own, *own)
             case "maxpool":
                 return op(
-                    "com.microsoft.NhwcMaxPool",
+                    f"{_MS}NhwcMaxPool",
                     x,
                     kernel_shape=args[:1] * 2,
                     strides=args[1:2] * 2,
                     pads=args[2:] * 4,
                 )
             case "frame":
-                return op("Pad", x, [0, args[0], args[0], 0] * 2, np.uint8(node.inputs[0].zero))
-            case "repeat" | "shuffle":  # as moves of whole pixels, which is several times faster than Resize
+                return op("Pad", x, [0, args[0], args[0], 0] * 2, zero)
+            case (
+                "repeat" | "bilinear" | "shuffle"
+            ):  # as moves of whole pixels, several times faster than Resize
                 factor = args[0]
-                x = op("Concat", *[x] * factor**2, axis=3) if node.op == "repeat" else x
-                rows = op("Transpose", op("Reshape", x, [0, 0, 0, factor, -1]), perm=[0, 1, 3, 2, 4])
-                return op(
-                    "Reshape", rows, op("Concat", [0], op("Mul", self.sides(x), [factor]), [-1], axis=0)
-                )
+                y = x if node.op == "shuffle" else op("Concat", *[x] * factor**2, axis=3)
+                if node.op == "bilinear":
+                    taps = (
+                        np.rint(enlargement(factor)[::3, :1] * 4 * factor**2)
+                        .astype(np.int8)
+                        .repeat(node.channels, 0)
+                    )
+                    rest = np.zeros(len(taps), np.int32), np.full(len(taps), 1 / (4 * factor**2), np.float32)
+                    y = self.conv(
+                        op("Pad", y, [0, 1, 1, 0] * 2, mode="edge"), taps, *rest, zero, zero, group=len(taps)
+                    )
+                y = op("Transpose", op("Reshape", y, [0, 0, 0, factor, -1]), perm=[0, 1, 3, 2, 4])
+                y = op("Reshape", y, op("Concat", [0], op("Mul", self.sides(x), [factor]), [-1], axis=0))
+                return self.cut(y, others[0]) if others else y
         return super().node(node, x, *others)
 
-    def _conv(self, node: Node, x: str) -> str:
-        weight, scale, bias = (self.part(node, name) for name in ("weight", "scale", "bias"))
-        zero: Value = np.uint8(node.inputs[0].zero)
+    def conv(self, x: str, *parts: Value, **shape: Any) -> str:
+        """`parts` are the weight, bias and scale, and the zeros of the input and the output."""
+        (weight, bias, scale, zero, own), one = parts, np.float32(1)
         if isinstance(bias, str):
             # With a constant zero point, ONNX Runtime's kernel would ignore a bias that is an input.
-            zero = self.op(
-                "Cast",
-                self.op(
-                    "Add",
-                    self.op("Mul", self.op("Gather", bias, np.int64(0)), np.int32(0)),
-                    np.int32(node.inputs[0].zero),
-                ),
-                to=2,
-            )
-        elif (
-            isinstance(weight, np.ndarray)
-            and node.groups == 1
-            and node.channels % 8
-            and node.inputs[0].op == "concat"
-            and node.inputs[0].step is None
-        ):
-            # The fast kernel wants outputs in eights. The last layer's spare ones are never read.
-            weight, scale, bias = (
-                np.resize(part, (node.channels + -node.channels % 8, *np.shape(part)[1:]))
-                for part in (weight, scale, bias)
-            )
-        one, shape = (
-            np.float32(1),
-            {"strides": [node.args[0]] * 2, "pads": node.args[1:] * 2, "group": node.groups},
-        )
+            nothing = self.op("Mul", self.op("Gather", bias, np.int64(0)), np.int32(0))
+            zero = self.op("Cast", self.op("Add", nothing, np.array(zero, np.int32)), to=2)
         return self.op(
-            "com.microsoft.QLinearConv",
+            f"{_MS}QLinearConv",
             x,
             one,
             zero,
@@ -252,7 +248,7 @@ class Bytes(Floats):
             scale,
             np.int8(0),
             one,
-            np.uint8(node.zero),
+            own,
             bias,
             channels_last=1,
             **shape,

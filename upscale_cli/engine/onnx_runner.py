@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from upscale_cli.engine.host import quietly_imported
+from upscale_cli.engine.host import onnx_runtime
 from upscale_cli.engine.onnx_file import Model
 from upscale_cli.engine.onnx_nodes import Bytes, Floats
 from upscale_cli.engine.runner import GraphRunner, NotFinite, out_of_memory
@@ -20,8 +20,6 @@ from upscale_cli.images.picture import full_scale, round_to
 from upscale_cli.networks.graph import Graph, Kernel, Node
 from upscale_cli.networks.int8 import PIXEL_COPIES
 from upscale_cli.options import isa_allows, threads
-
-onnxruntime = quietly_imported()
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 STRIP = 2**18  # values that one thread finishes at a time, in cache
@@ -39,6 +37,7 @@ if hasattr(os, "register_at_fork"):
 @cache
 def _share_memory() -> None:
     """One arena for all of our sessions, so that a new one finds its pages mapped already."""
+    onnxruntime = onnx_runtime()
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     with suppress(Exception):  # the host has registered one, which serves as well
         memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
@@ -49,7 +48,7 @@ def _share_memory() -> None:
 
 def session_of(model: bytes, adapter: Any = None, optimised: bool = True) -> Any:
     _share_memory()
-    options = onnxruntime.SessionOptions()
+    options = (onnxruntime := onnx_runtime()).SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads(), 4
     options.enable_mem_pattern = False  # it would keep a second set of buffers for each shape of tile
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the encoder needs the cores next

@@ -4,7 +4,7 @@ import platform
 from functools import cache
 from typing import Any
 
-from upscale_cli.engine.onnx_runner import onnxruntime
+from upscale_cli.engine.host import onnx_runtime
 from upscale_cli.errors import UsageError
 
 LIBRARY = "srup-webgpu"
@@ -20,12 +20,12 @@ def adapter() -> Any:
 
     def found() -> Any:
         return next(
-            (each for each in onnxruntime.get_ep_devices() if each.ep_name == plugin.get_ep_name()), None
+            (each for each in onnx_runtime().get_ep_devices() if each.ep_name == plugin.get_ep_name()), None
         )
 
     try:
         if not found():
-            onnxruntime.register_execution_provider_library(LIBRARY, plugin.get_library_path())
+            onnx_runtime().register_execution_provider_library(LIBRARY, plugin.get_library_path())
     except Exception:  # a library that this system or this ONNX Runtime cannot load
         return None
     return found()
@@ -38,7 +38,7 @@ def required() -> Any:
 
 
 def is_hardware() -> bool:
-    return bool(adapter()) and adapter().device.type == onnxruntime.OrtHardwareDeviceType.GPU
+    return bool(adapter()) and adapter().device.type == onnx_runtime().OrtHardwareDeviceType.GPU
 
 
 def identity() -> tuple:
@@ -48,6 +48,6 @@ def identity() -> tuple:
         platform.node(),
         device.vendor_id,
         device.device_id,
-        onnxruntime.__version__,
+        onnx_runtime().__version__,
         adapter().ep_metadata.get("version"),
     )

@@ -1,7 +1,7 @@
 """The folded form of every network: a graph of a few operations over NumPy arrays, which back ends read."""
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -51,7 +51,7 @@ class Node:
     kernel: Kernel = Kernel(np.zeros(0), np.zeros(0))
     gain: "Node | None" = None  # scales a convolution's outputs; several sets of them are then added up
     shift: "Node | None" = None  # is added to its bias
-    step: np.ndarray | None = None  # in int8, a value is (byte - zero) * step, for each channel
+    step: np.ndarray = field(default_factory=lambda: np.ones(1))  # in int8, a value is (byte - zero) * step
     zero: int = 0
 
     def then(self, op: str, *args: int, also: Sequence["Node"] = ()) -> "Node":
@@ -177,13 +177,6 @@ class Graph:
             alive[index : last.get(node, index) + 1] += self._sizes[node]
         return round(alive.max())
 
-    def copy(self) -> "Graph":
-        """With new nodes, which share the kernels and the statistics."""
-        twins: dict[Node, Node] = {}
-        for node in self.nodes:
-            twins[node] = replace(node, inputs=tuple(twins[source] for source in node.inputs))
-        return replace(self, output=twins[self.output])
-
     def settle(self, values: Sequence[np.ndarray]) -> dict[Node, Kernel]:
         """The kernels that depend on the picture, from its values for `given`."""
         known, kernels = dict(zip(self.given, values, strict=True)), {}
@@ -202,7 +195,9 @@ class Graph:
                 kernel = replace(kernel, bias=(kernel.bias + shift).astype(kernel.bias.dtype))
             if kernel is not node.kernel:
                 kernels[node] = (
-                    kernel if node.step is None or kernel.scale is not None else in_int8(kernel, node)
+                    kernel
+                    if self.output.kernel.scale is None or kernel.scale is not None
+                    else in_int8(kernel, node)
                 )
         return kernels | ({self.output: self.flattened(kernels)} if self.levels else {})
 
@@ -232,9 +227,7 @@ def widest(weight: np.ndarray) -> np.ndarray:
 
 
 def in_int8(kernel: Kernel, node: Node) -> Kernel:
-    step = node.inputs[0].step
-    assert step is not None
-    weight = kernel.weight * step.reshape(node.groups, -1, 1, 1)
+    weight = kernel.weight * node.inputs[0].step.reshape(node.groups, -1, 1, 1)
     # The floor keeps the bias within 32 bits where the weights vanish.
     unit = np.maximum(widest(weight) / 126, np.abs(kernel.bias) / 2**24 + 1e-12)
     whole = np.rint(weight / unit[:, None, None, None]).astype(np.int8)

@@ -9,7 +9,23 @@ from upscale_cli.networks.graph import PAIR_LIMIT, Graph, Kernel, Node, concat, 
 
 PREFIX = "int8."
 PIXEL_COPIES = 4  # the int8 form is given each pixel this often, which gives their weights two more bits
+GELU_SLOPE = 1.65  # in int8, GELU is x * sigmoid(1.65 x), which one table and one product give
 _PARTS = ("weight", "bias", "scale")
+
+
+def prepared(graph: Graph) -> Graph:
+    """A copy to put in int8. ADSCPN's last two sums would lose the most, so they join a convolution's."""
+    twins: dict[Node, Node] = {}
+    for node in graph.nodes:
+        twins[node] = replace(node, inputs=tuple(twins[source] for source in node.inputs))
+    last = twins[graph.output]
+    if last.inputs[0].op == "add":
+        skip, close = last.inputs[0].inputs
+        weight, same = close.kernel.weight, np.zeros_like(close.kernel.weight)
+        same[..., 1, 1] = np.eye(len(same))
+        kernel = Kernel(np.concatenate([same, weight, weight], 1), close.kernel.bias)
+        last.inputs = (concat(skip, *close.inputs[0].inputs).conv(kernel),)
+    return replace(graph, output=last)
 
 
 def stored(graph: Graph) -> dict[str, np.ndarray]:
@@ -26,7 +42,7 @@ def restored(graph: Graph, tensors: Mapping[str, np.ndarray]) -> Graph:
 
     Its last layer reads the pixels too, so that the base is added in the sum, and rounded once.
     """
-    graph = graph.copy()
+    graph = prepared(graph)
     nodes = graph.nodes
     # Format 1 has only chains of ReLU, which need neither.
     steps = tensors.get(PREFIX + "steps", np.ones(sum(node.channels for node in nodes), np.float32))
@@ -47,6 +63,8 @@ def restored(graph: Graph, tensors: Mapping[str, np.ndarray]) -> Graph:
             if found != list(zip(shapes, ("int8", "int32", "float32"), strict=True)):
                 raise ValueError("an int8 kernel does not fit")
             node.kernel = kernel
+    # ONNX Runtime's fast kernel wants outputs in eights. The spare ones are never read.
+    last.kernel = last.kernel.rows(np.arange(last.channels + -last.channels % 8) % last.channels)
     return replace(graph)
 
 

@@ -28,10 +28,11 @@ from upscale_cli.networks.graph import (
     on_flat,
     widest,
 )
-from upscale_cli.networks.int8 import PIXEL_COPIES
-from upscale_cli.training.int8.steps import set_steps
+from upscale_cli.networks.int8 import GELU_SLOPE, PIXEL_COPIES
+from upscale_cli.training.int8.steps import Seen, set_steps
 
 RIDGE = 1e-4  # of the mean variance; holds each refitted layer near the trained one
+CLIPPING = 0.004
 ROWS = 2**16  # pixels that a layer is fitted on
 
 
@@ -143,19 +144,27 @@ class _Walk:
                         maps.pop(source, None)
 
 
+@torch.enable_grad()
+def _effects(walk: _Walk) -> dict[Node, Tensor]:
+    """How much an error in each channel of each map shows in the result, by a random projection of that."""
+    for each in walk.start.values():
+        each.requires_grad_()
+    maps = {node: y for node, _, _, y in walk}
+    result, nodes = maps[walk.graph.output], walk.graph.nodes[1:]
+    probe = torch.randn(result.shape, generator=torch.Generator().manual_seed(0))
+    slopes = torch.autograd.grad(result, [maps[node] for node in nodes], probe)
+    return {node: slope.square().sum((0, 2, 3)) for node, slope in zip(nodes, slopes, strict=True)}
+
+
 @torch.no_grad()
 def quantise(graph: Graph, samples: np.ndarray, levels: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """The tensors for a weight file. `samples` are (N, H, W, 3) uint8, to be told (N, 2) `levels`."""
-    graph = graph.copy()
+    graph = int8.prepared(graph)
     walk, running = _Walk(graph, samples, levels), set(graph.nodes)
-    set_steps(
-        graph,
-        {
-            node: (y.amin((0, 2, 3)).numpy(), y.amax((0, 2, 3)).numpy())
-            for node, _, _, y in walk
-            if node in running
-        },
-    )
+    effects = _effects(_Walk(graph, samples[:12], None if levels is None else levels[:12]))
+    seen = {n: Seen(y.amin((2, 3)), y.amax((2, 3)), effects[n]) for n, _, _, y in walk if n in running}
+    # Levels that a user sets take maps far from the usual, so there nothing is clipped.
+    set_steps(graph, seen, None if graph.levels else CLIPPING)
     kernels: dict[Node, Kernel] = {}
     whole = {graph.nodes[0]: torch.from_numpy(samples).permute(0, 3, 1, 2) - 128.0}  # bytes, less their zero
 
@@ -182,6 +191,9 @@ def quantise(graph: Graph, samples: np.ndarray, levels: np.ndarray | None = None
                 * scale[:, None, None]
             )
             y += shift / steps(node)
+        elif node.op == "gelu":
+            y = x * steps(node.inputs[0])
+            y = y * (255 * torch.sigmoid(GELU_SLOPE * y)).round_() / (255 * steps(node))
         else:
             y = step(
                 *(whole[source] * steps(source) for source in node.inputs), *given[len(node.inputs) :]
