@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -61,3 +63,10 @@ def test_models_run_without_torch_and_after_a_fork_and_leave_the_host_alone(tmp_
     assert said["photo"][0] == ("int8" if X86 else "fp32")
     assert [refusal.endswith("pip install torch") for refusal in said["refusals"]] == [True] * 3
     assert (said["environment"], said["child"], list(home.iterdir())) == (True, 0, [])
+
+
+def test_the_light_install_lacks_only_torch():
+    root = Path(__file__).parent.parent
+    everything = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    light = (root / "requirements-light.txt").read_text().splitlines()[1:]
+    assert light == [each for each in everything if not each.startswith("torch")]

@@ -1,95 +1,66 @@
-"""--denoise, --sharpen and -s 1, with a model that shows in its result what it was told."""
+"""`photo`'s noise and softness: estimated once for a picture, or given."""
 
-from dataclasses import replace
-from pathlib import Path
+from functools import cache
 
 import numpy as np
 import pytest
-from PIL import Image, ImageSequence
-from scenes import Tinting, blocks, get, noise, put, rows, tinting_runners
+import torch
+from samples import by_training_form, levels_apart, lively, scene
 
-from upscale_cli import Upscaler, catalog
-from upscale_cli.engine.loader import Engine
+from upscale_cli.engine.onnx_runner import OnnxRunner
 from upscale_cli.engine.tiler import Tiler
+from upscale_cli.engine.torch_runners import TorchGraphRunner
+from upscale_cli.options import Treatment
 
 
-class Told(Tinting):
-    """Takes a picture's brightness for its noise. Its red and green are the levels in hundredths."""
-
-    levels = surveys = True
-
-    def survey(self, patches):
-        return [np.array([patches.mean() / 255, 0.25])]
-
-    def settle(self, values, area):
-        return values[0]
-
-    def run(self, tiles, kept, out, levels):
-        self.calls.append((self.scale, *np.rint(100 * levels)))
-        out[:] = (*np.rint(100 * levels), 200)
+@cache
+def network():
+    photo = lively("photo", 2, channels=8, layers=4)
+    photo.estimator.judge[-1].bias.fill_(0.7)
+    return photo
 
 
-@pytest.fixture
-def told(tmp_path, monkeypatch):
-    calls, find = [], catalog.find
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(catalog, "find", lambda name: replace(find(name), levels=name == "photo"))
-    monkeypatch.setattr(Engine, "_load", lambda _, scale: Tiler.of(Told(calls, "photo", "cpu", scale)))
-    return calls
+def tiler(tile=None):
+    return Tiler.of(OnnxRunner(network().graph(), "fp32"), tile)
 
 
-def dim(level):
-    """A colourful picture of this mean."""
-    return np.uint8([[[level - 20, level, level + 20], [level + 20, level, level - 20]]]).repeat(4, axis=0)
+def test_all_patches_are_pooled_by_one_softmax():
+    patches = np.stack([scene(48, 48, seed) // (1 + 3 * seed) for seed in range(3)])
+    opinions = network().estimator.opinions(torch.from_numpy(patches).permute(0, 3, 1, 2) / 255).flatten(0, 1)
+    expected = (opinions[:, :2] * opinions[:, 2:].softmax(0)).sum(0).numpy()
+    assert (expected > 0).all() and (expected < 1).all()
+    for runner in (OnnxRunner(network().graph(), "fp32"), TorchGraphRunner(network().graph(), "cpu", "fp32")):
+        assert levels_apart(runner.survey(patches)[0], expected) < 1e-4
 
 
-@pytest.mark.parametrize(
-    ("flags", "levels"),
-    [("", (0.2, 0.25)), ("--denoise 0", (0, 0.25)), ("--denoise AUTO --sharpen 1", (0.2, 1))],
-)
-def test_the_levels_reported_are_those_used(srup, told, flags, levels):
-    (row,) = rows(srup("upscale", put(Path("a.png"), dim(51)), "--json", *flags.split()))
-    assert (row["denoise"], row["sharpen"]) == levels
-    assert tuple(get(row["output"])[0, 0, :2] / 100) == levels
-    assert (
-        "denoise {:g}, sharpen {:g}".format(*levels) in srup("upscale", "a.png", "-s", 2, *flags.split()).out
+def test_either_level_can_be_given():
+    pixels = scene(30, 45).astype(np.float32) / 255
+    noise, softness = tiler().estimate(pixels)
+    for asked, told in [
+        ((None, None), (noise, softness)),
+        ((0, None), (0, softness)),
+        ((None, 1), (noise, 1)),
+    ]:
+        result = tiler().upscale(pixels, Treatment(False, False, *asked))
+        assert levels_apart(result, by_training_form(network(), pixels, told)) < 1e-5
+
+
+def test_each_picture_of_a_stack_has_its_own_levels():
+    stack = np.stack([scene(20, 20), scene(20, 20) // 30])
+    assert tiler().estimate(stack[0]) != tiler().estimate(stack[1])
+    assert np.array_equal(tiler().upscale_many(stack), [tiler().upscale(pixels) for pixels in stack])
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_tiles_are_exact(tta):
+    pixels, treatment = scene(101, 118).astype(np.float32) / 255, Treatment(tta=tta)
+    assert levels_apart(tiler(37).upscale(pixels, treatment), tiler().upscale(pixels, treatment)) < 2e-6
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 70), (90, 90)])
+@pytest.mark.parametrize("levels", [(None, None), (0, 1), (1, 0)])
+def test_a_flat_picture_stays_as_it_is(size, levels):
+    result = tiler(32).upscale(
+        np.full((*size, 3), (900, 30000, 65535), np.uint16), Treatment(False, False, *levels)
     )
-
-
-@pytest.mark.parametrize(("name", "reds"), [("a.png", [0, 20, 20]), ("a.tif", [0, 20, 40])])
-def test_an_animation_is_measured_once_and_pages_each(told, name, reds):
-    first, *rest = map(Image.fromarray, [dim(51) * 0, dim(51), dim(102)])
-    first.save(name, save_all=True, append_images=rest)
-    path, report = Upscaler().upscale_file(name)
-    assert [frame.getpixel((0, 0))[0] for frame in ImageSequence.Iterator(Image.open(path))] == reds
-    assert report.denoise == 0.2
-
-
-def test_only_the_first_pass_cleans(told):
-    Upscaler().upscale(dim(51), 8, denoise=0.9)
-    assert [call[:2] for call in told] == [(2, 90), (4, 0)]
-
-
-def test_other_levels_make_a_batch_stale(srup, told):
-    put(Path("in/a.png"), dim(51))
-    lines = ["", "--denoise auto", "--denoise 0", "--denoise 0.0"]
-    statuses = [
-        rows(srup("batch", "in", "-o", "out", "--json", *line.split()))[0]["status"] for line in lines
-    ]
-    assert statuses == ["written", "current", "written", "current"]
-
-
-@pytest.mark.parametrize("command", ["upscale", "batch"])
-def test_a_model_without_levels_says_so(srup, told, command):
-    done = srup(command, put(Path("a.png")), "-o", "out/", "-m", "swift", "--denoise", 0.5)
-    assert (done.code, done.err.count("\n")) == (2, 1) and "swift has no control" in done.err
-    assert not Path("out").exists()
-
-
-def test_scale_1_cleans_the_colour_and_leaves_alpha(monkeypatch):
-    calls = tinting_runners(monkeypatch)
-    pixels = blocks(noise(2, 2, 4) | 8, 8)
-    result = Upscaler().upscale(pixels, 1)
-    assert [call[::2] for call in calls] == [("photo", 2)]
-    assert np.array_equal(result[..., 3], pixels[..., 3])
-    assert np.array_equal(result[::15, ::15, :3], pixels[::15, ::15, :3] - np.uint8([1, 2, 3]))
+    assert (result == (900, 30000, 65535)).all()

@@ -9,7 +9,7 @@ from upscale_cli.options import Precision
 ENGINE = "Engine"
 
 Model = Annotated[str, Option("--model", "-m", help="A name from `srup models`, or a weight file.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=ENGINE)]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N, mps or webgpu.", rich_help_panel=ENGINE)]
 PrecisionFlag = Annotated[
     Precision,
     Option("--precision", help="auto takes the fastest that keeps quality.", rich_help_panel=ENGINE),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from upscale_cli.engine.choice import Work
+from upscale_cli.engine.interpolation import Nearest
 from upscale_cli.engine.runner import NotFinite, Runner
 from upscale_cli.engine.tiles import Reach, Span, survey_corners, tile_shape
 from upscale_cli.errors import SrupError
@@ -142,7 +143,10 @@ class Tiler:
 
     def _task(self, stack: np.ndarray, treatment: Treatment, dtype: DTypeLike | None) -> _Task:
         dtype = np.dtype(dtype or stack.dtype)
-        return _Task(stack, dtype, treatment, self._runner(stack[0, ..., 0].size, stack.dtype, dtype))
+        runner, colour = self._runner(stack[0, ..., 0].size, stack.dtype, dtype), stack[:, :1, :1]
+        if runner.levels and all((part == colour).all() for part in (stack[:, :1], stack)):
+            runner = Nearest(self.scale)  # along a flat picture's edges, the network would only come close
+        return _Task(stack, dtype, treatment, runner)
 
     def _joined(self, task: _Task) -> np.ndarray:
         rows_first = (band.swapaxes(0, 1) for band in self._bands(task))

@@ -6,7 +6,6 @@ error being passed on to the weights still unrounded (GPTQ; Frantar et al., 2023
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,25 +31,38 @@ from upscale_cli.networks.int8 import GELU_SLOPE, PIXEL_COPIES
 from upscale_cli.training.int8.steps import Seen, set_steps
 
 RIDGE = 1e-4  # of the mean variance; holds each refitted layer near the trained one
-CLIPPING = 0.004
+CLIPPING = 0.003  # see `set_steps`
 ROWS = 2**16  # pixels that a layer is fitted on
 
 
-def _refit(node: Node, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights on `x`, with their bias as the last column, and the damped covariance of its patches."""
-    weight = torch.tensor(node.kernel.weight * np.reshape(node.inputs[0].step, (-1, 1, 1)))
-    start = torch.cat([weight.flatten(1), torch.tensor(node.kernel.bias)[:, None]], 1).float()
-    (stride, above, beside), (height, width) = node.args, weight.shape[2:]
+def _refit(
+    node: Node, x: Tensor, target: Tensor, rimmed: Tensor | None = None, flat: np.ndarray | None = None
+) -> tuple[Tensor, Tensor]:
+    """Weights on `x`, with their bias as the last column, and the damped covariance of its patches.
+
+    `rimmed` pixels come before the rest, as differences from the middle one.
+    Where `x` is `flat`, the result is held to zero.
+    """
+    (stride, above, beside), (height, width) = node.args, node.kernel.weight.shape[2:]
+    weight = torch.tensor(node.kernel.weight * node.inputs[0].step[:, None, None]).flatten(1)
+    start = torch.cat([weight, torch.tensor(node.kernel.bias)[:, None]], 1).float()
+    start = start if rimmed is None else F.pad(start, [3 * height * width, 0])
     windows = F.pad(x, [beside, beside, above, above]).unfold(2, height, stride).unfold(3, width, stride)
     gram, pull = (torch.zeros(start.shape[1], side, dtype=torch.double) for side in start.shape[::-1])
     chosen = torch.randperm(target[:, 0].numel(), generator=torch.Generator().manual_seed(0))[:ROWS]
     for some in chosen.sort().values.split(2**13):
         picture, row, column = torch.unravel_index(some, target[:, 0].shape)
         patches = F.pad(windows[picture, :, row, column].flatten(1), [0, 1], value=1)
+        if rimmed is not None:
+            near = rimmed.unfold(2, height, 1).unfold(3, width, 1)[picture, :, row, column]
+            patches = torch.cat([(near - near[..., above, beside, None, None]).flatten(1), patches], 1)
         gram += patches.T @ patches
         pull += patches.T @ (target[picture, :, row, column] - patches @ start.T)
     damping = torch.full_like(gram[0], RIDGE * float(gram.diagonal().mean()) + 1e-6)
     damping[-1] = 0
+    if flat is not None:
+        row = F.pad(torch.tensor(flat).double().repeat_interleave(height * width), [0, 1], value=1)[:, None]
+        gram, pull = gram + len(chosen) * row @ row.T, pull - len(chosen) * row @ (row.T @ start.double().T)
     gram += damping.diag()
     return start + torch.linalg.solve(gram, pull).T, gram
 
@@ -98,24 +110,27 @@ def _middle(node: Node, x: Tensor, target: Tensor) -> Kernel:
     return _kernel(*_rounded(fitted / torch.tensor(unit)[:, None], gram, shape), unit / node.step)
 
 
-def _last(graph: Graph, x: Tensor, target: Tensor, pixels: Tensor) -> Kernel:
-    """It shares its scale with the base's weights, whose sum must stay exactly 1. It is given raw bytes."""
-    node, rim = graph.output, graph.output.args[1]
-    shape, bilinear = (
-        node.kernel.weight.shape,
+def _last(graph: Graph, x: Tensor, target: Tensor, pixels: Tensor, flat: np.ndarray | None) -> Kernel:
+    """It shares its scale with the pixels' weights, whose sum must stay exactly 1. It is given raw bytes."""
+    node, rim, shape = graph.output, graph.output.args[1], graph.output.kernel.weight.shape
+    bilinear, rimmed = (
         np.pad(enlargement(graph.scale), [(0, 0)] * 2 + [(rim - 1,) * 2] * 2),
+        F.pad(pixels, [rim] * 4, "replicate"),
     )
-    fitted, gram = _refit(node, x, target)
-    divisor = np.maximum(1, 120 // np.maximum(255 * _widest(fitted, shape), widest(bilinear) / PIXEL_COPIES))
-    divisor -= np.where(
-        divisor > 16 * graph.scale**2, divisor % (4 * graph.scale**2), 0
-    )  # the base is then exact
-    base = np.rint(bilinear * divisor[:, None, None, None])
+    # The pixels are exact, so they take over whatever of the detail they can.
+    fitted, _ = _refit(node, x, target, 255 * rimmed)
+    linear, fitted = fitted.tensor_split([bilinear[0].size], 1)
+    base = bilinear + 255 * linear.numpy().reshape(bilinear.shape)
+    base[..., rim, rim] += bilinear.sum((2, 3)) - base.sum((2, 3))
+    largest = widest(np.tile(base, (1, PIXEL_COPIES, 1, 1))) / PIXEL_COPIES
+    divisor = np.maximum(1, 120 // np.maximum(255 * _widest(fitted, shape), largest))
+    base = np.rint(base * divisor[:, None, None, None])
     base[..., rim, rim] += bilinear.sum((2, 3)).round() * divisor[:, None] - base.sum((2, 3))
     missed = torch.tensor(bilinear - base / divisor[:, None, None, None]).float()
-    fitted, gram = _refit(node, x, target + F.conv2d(F.pad(pixels, [rim] * 4, "replicate"), missed))
+    fitted, gram = _refit(node, x, target + F.conv2d(rimmed, missed), flat=flat)
     weight, bias = _rounded(fitted * 255 * torch.tensor(divisor)[:, None], gram, shape)
-    bias -= node.inputs[0].zero * weight.sum((1, 2, 3))
+    # Flat areas keep their exact level.
+    bias = bias - node.inputs[0].zero * weight.sum((1, 2, 3)) if flat is None else -weight.sum((2, 3)) @ flat
     return _kernel(np.concatenate([weight, _over_copies(base)], 1), bias, 1 / divisor)
 
 
@@ -176,7 +191,11 @@ def quantise(graph: Graph, samples: np.ndarray, levels: np.ndarray | None = None
             continue
         x, shift = whole[node.inputs[0]], given[2] if node.shift else torch.zeros(())
         if node is graph.output:
-            kernels[node] = _last(graph, x, exact, apply(graph.picture, walk.start[graph.nodes[0]]))
+            for each, kernel in kernels.items():
+                each.kernel = kernel
+            black = {graph.picture: np.zeros(3 * PIXEL_COPIES)}
+            flat = on_flat(node.inputs[0], black, {}) if graph.blind and not graph.levels else None
+            node.kernel = _last(graph, x, exact, apply(graph.picture, walk.start[graph.nodes[0]]), flat)
             break
         if node.op == "conv" and not node.gain:
             if node.inputs[0].op == "pad":
@@ -202,15 +221,4 @@ def quantise(graph: Graph, samples: np.ndarray, levels: np.ndarray | None = None
         for source in node.inputs:
             if walk.program.last[source] is node:
                 whole.pop(source, None)
-    for node, kernel in kernels.items():
-        node.kernel = kernel
-    if graph.blind:  # flat areas keep their exact level
-        graph.output.kernel = replace(graph.output.kernel, bias=_flat_bias(graph))
     return int8.stored(graph)
-
-
-def _flat_bias(graph: Graph) -> np.ndarray:
-    last, flat = graph.output, {graph.picture: np.zeros(3 * PIXEL_COPIES)}
-    return -(last.kernel.summed[:, : last.inputs[0].channels] @ on_flat(last.inputs[0], flat, {})).astype(
-        np.int32
-    )
