@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scenes import Tinting, blocks, get, noise, put, tinting_runners
 
-from upscale_cli import Limits, SrupError, Upscaler, UsageError
+from upscale_cli import Limits, SrupError, Upscaler, UsageError, catalog
 from upscale_cli.engine.tiles import Reach
 
 
@@ -277,3 +277,10 @@ def test_wrapping_a_strip_does_not_multiply_the_work(calls, monkeypatch, shape):
     monkeypatch.setattr(Tinting, "reach", Reach(20))
     Upscaler("swift").upscale(noise(*shape), wrap=True)
     assert sum(tiles[1] * tiles[2] for *_, tiles in calls) == 340
+
+
+def test_a_community_model_enlarges_raw_channels_but_not_alpha(calls, monkeypatch):
+    theirs, find = catalog.Card("theirs", "", scales=(5,), alpha="swift"), catalog.find
+    monkeypatch.setattr(catalog, "find", lambda name: theirs if name == "theirs" else find(name))
+    assert Upscaler("theirs").upscale(noise(channels=4), raw_channels=True).shape == (40, 60, 4)
+    assert {call[::2] for call in calls} == {("theirs", 5), ("swift", 8)}

@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 
+from upscale_cli.engine.loader import Engine
 from upscale_cli.errors import UsageError
 from upscale_cli.images.limits import Size
 from upscale_cli.images.picture import Colour, Frame, full_scale
@@ -44,7 +45,8 @@ class Enlarger:
         graded: bool = False,
     ) -> None:
         self._lane, self._request, self._frames, self._wrap = lane, request, frames, request.treatment.wrap
-        self.engine = lane.faithful if request.raw_channels else lane.engine_for(request.treatment)
+        stands_in = request.raw_channels and lane.engine.card.denoises
+        self.engine = lane.faithful if stands_in else lane.engine_for(request.treatment)
         self.treatment = request.treatment  # with the levels in it, once they have been estimated
         self._count, self._graded = count, graded
         self.used: set[Used] = set()
@@ -105,7 +107,10 @@ class Enlarger:
             return bounds.keep_neutral(self._as_picture(plane, route), plane, scale, wrap)
 
         def data(plane: np.ndarray) -> Bands:
-            return self._as_data(plane, route)
+            return self._as_data(plane, route, self.engine)
+
+        def cover(plane: np.ndarray) -> Bands:
+            return self._as_data(plane, route, self._lane.faithful)
 
         def ink(plane: np.ndarray) -> Bands:
             # Inverted, inks look like the light that the networks were trained on.
@@ -140,7 +145,7 @@ class Enlarger:
                 # An outline that was never smoothed tells a network nothing, and it would sharpen the steps.
                 mask = bounds.keep_outline(map(np.copy, _constant(plane, scale, rows)), plane, scale, wrap, 0)
             else:
-                mask = bounds.keep_outline(part(pixels, count, count + 1, data), plane, scale, wrap)
+                mask = bounds.keep_outline(part(pixels, count, count + 1, cover), plane, scale, wrap)
             parts.append((mask, 1))
         return _interleave(parts, rows)
 
@@ -165,11 +170,11 @@ class Enlarger:
         self.used.update(("model", scale) for scale in route.passes)
         return self._lane.bands(plane, Passes(self.engine, route.passes, self.treatment))
 
-    def _as_data(self, plane: np.ndarray, route: Route) -> Bands:
-        """Through the model for data, which may have other scales than the picture's."""
-        engine, scale, (height, width, _) = self._lane.faithful, route.native, plane.shape
+    def _as_data(self, plane: np.ndarray, route: Route, engine: Engine) -> Bands:
+        """Through a model that may have other scales than the picture's."""
+        scale, (height, width, _) = route.native, plane.shape
         passes = route.passes if engine is self.engine else cheapest_passes(Fraction(scale), engine.scales)
-        self.used.update(("data", scale) for scale in passes)
+        self.used.update(("model" if engine is self._lane.engine else "data", scale) for scale in passes)
         treatment = Treatment(self._wrap, self.treatment.tta)
         bands = self._lane.bands(plane, Passes(engine, passes, treatment)) if passes else iter([plane.copy()])
         reached = math.prod(passes)
