@@ -123,9 +123,9 @@ def command(
         if long:
             peaks = []
             for count in (long // 10, long):
-                make_clip("clip.mp4", picture, 320, 180, count)
+                make_clip("clip.mp4", picture, 160, 90, count)
                 peaks.append((count, _peak_megabytes(*upscale, 2)))
-            table("Peak memory, 320×180 at ×2", ["Frames", "MB"], peaks)
+            table("Peak memory, 160×90 at ×2", ["Frames", "MB"], peaks)
 
         if ncnn:
             make_clip("clip.mp4", picture, 640, 360, frames // 4)
