@@ -1,6 +1,7 @@
 """Video: times, colours, shapes, other tracks, and going on after a stop."""
 
 import json
+import sys
 from fractions import Fraction
 from itertools import chain, pairwise
 
@@ -68,6 +69,8 @@ def test_the_default_is_a_file_that_players_open(srup, tmp_path):
         assert (coder.name, coder.pix_fmt, coder.width, coder.height) == ("h264", "yuv420p", 96, 64)
         assert "srup, photo x2" in file.metadata["encoder"]
     assert abs(corners(rgb(decoded(row["output"])[0])) - PATCHES).max() <= 6
+    written = (tmp_path / "clip_x2.mp4").read_bytes()
+    assert written.index(b"moov") < written.index(b"mdat")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["clip.avi", "clip_x2.mp4"]
 
 
@@ -369,9 +372,23 @@ def test_a_batch_takes_videos_when_asked(srup, tmp_path):
     assert srup(*command).out.startswith("1 written, 0 already done, 3 skipped")
     assert srup(*command, "--videos").out.startswith("2 written, 1 already done, 1 skipped")
     assert srup(*command, "--videos").out.startswith("0 written, 3 already done")
-    assert len(decoded(tmp_path / "out/c.ts.mp4")) == 30
+    assert len(decoded(tmp_path / "out/c.mp4")) == 30
 
 
 def test_a_video_that_is_large_enough_is_copied(enlarge, tmp_path):
     source = write(tmp_path / "a.mp4", moving(3), sample_aspect_ratio=Fraction(4, 3))
     assert enlarge(source, None, "--height", 20, "--only-enlarge").read_bytes() == source.read_bytes()
+
+
+def test_content_decides_where_the_name_misleads(srup, tmp_path):
+    write(tmp_path / "a.mkv", moving(3)).rename(video := tmp_path / "download")
+    Image.fromarray(patches()).save(picture := tmp_path / "b.mp4", "PNG")
+    formats = [json.loads(srup("upscale", each, *PLAIN, "--json").out)["format"] for each in (video, picture)]
+    assert formats == ["MP4", "PNG"]
+
+
+def test_without_pyav_the_extra_is_named(srup, tmp_path, monkeypatch):
+    source = write(tmp_path / "a.mp4", moving(1))
+    monkeypatch.setitem(sys.modules, "av", None)
+    monkeypatch.delitem(sys.modules, videos.__name__)
+    assert "needs srup's 'video' extra" in srup("upscale", source, *PLAIN).err

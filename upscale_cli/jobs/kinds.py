@@ -62,19 +62,24 @@ KINDS = (PICTURE, VIDEO, COMIC)
 
 
 def kind_of(source: Source) -> Kind:
-    """By its name, or where no kind claims that, by its first bytes."""
+    """By its name. The first bytes decide where no kind claims that, and find a picture named as a video."""
+    named = None
     if isinstance(source, bytes):
         head = source[:HEAD]
         if head.startswith(b"PK\3\4"):
             return COMIC
     else:
-        if named := next((kind for kind in KINDS if source.suffix.lower() in kind.reads), None):
-            return named
-        if not (os.path.isfile(source) and os.access(source, os.R_OK)):  # reading would empty a pipe
-            return PICTURE
+        named = next((kind for kind in KINDS if source.suffix.lower() in kind.reads), None)
+        # Reading would empty a pipe.
+        if named in (PICTURE, COMIC) or not (os.path.isfile(source) and os.access(source, os.R_OK)):
+            return named or PICTURE
         with source.open("rb") as file:
             head = file.read(HEAD)
-    return VIDEO if looks_like_video(head) and not sniff(head) else PICTURE
+    # Raw Motion JPEG begins as a picture does, and so does much that has no signature as TGA.
+    picture = sniff(head) not in (None, formats.TGA) and not (
+        isinstance(source, Path) and source.suffix.lower() == ".mjpeg"
+    )
+    return VIDEO if (named or looks_like_video(head)) and not picture else PICTURE
 
 
 def format_named(extension: str) -> Format:
@@ -94,7 +99,8 @@ def open_job(source: Source, request: Request, lane: Lane) -> Job:
 
 def result_name(source: Path, format: Format, tag: str) -> str:
     """The source's file name with `tag` before its extension, which stays if it is right for `format`."""
-    stem = source.stem if source.suffix.lower() in kind_of(source).reads else source.name
+    known = format in CONTAINERS or source.suffix.lower() in kind_of(source).reads
+    stem = source.stem if known else source.name
     return stem + tag + (source.suffix if source.suffix.lower() in format.suffixes else format.suffix)
 
 

@@ -144,12 +144,14 @@ class VideoJob(Job):
         name, progress = getattr(file, "name", None), progress or (lambda _: None)
         with _explained(self._clip.path):
             if isinstance(name, str) and os.path.isfile(name):
-                return self._write(file, Path(name).parent, progress)
-            # A pipe will not do: a container is finished by going back to its start.
-            with tempfile.TemporaryDirectory() as folder, open(f"{folder}/result", "wb+") as whole:
-                report = self._write(whole, Path(folder), progress)
-                whole.seek(0)
-                shutil.copyfileobj(whole, file)
+                report = self._write(Path(name), progress)
+                file.seek(0, os.SEEK_END)
+                return report
+            # A pipe will not do: FFmpeg finishes a container by going back to its start.
+            with tempfile.TemporaryDirectory() as folder:
+                report = self._write(whole := Path(folder, "result"), progress)
+                with whole.open("rb") as result:
+                    shutil.copyfileobj(result, file)
                 return report
 
     def _changes_nothing(self) -> bool:
@@ -158,8 +160,8 @@ class VideoJob(Job):
         same = self._asked == clip.size and clip.path.suffix.lower() in self.format.suffixes
         return same and not (self._footage.runs or recoded or request.writing.strip)
 
-    def _write(self, file: BinaryIO, folder: Path, progress: Progress) -> Report:
-        encoding = self._encoding
+    def _write(self, target: Path, progress: Progress) -> Report:
+        encoding, folder = self._encoding, target.parent
         path, key = self._spool_at(folder, encoding.start().extradata)
         with spooling(path, key) as spool:
             after = Place(*spool.state) if spool.state else None
@@ -169,7 +171,7 @@ class VideoJob(Job):
             credit = f"srup, {self._footage.engine.name} x{float(self.route.factor):g}"
             frames = spool.packets(encoding.codec.reorders, last.duration)
             stripped = self._request.writing.strip
-            mux(file, self.format, encoding, frames, self._clip, self._tracks, None if stripped else credit)
+            mux(target, self.format, encoding, frames, self._clip, self._tracks, None if stripped else credit)
         for other in folder.glob(path.name.rpartition("-")[0] + "-*.video"):
             notes.append(f"{other} holds a run with other settings; finish it, or delete the file")
         progress(1)
@@ -231,6 +233,8 @@ class VideoJob(Job):
             yield "vp9 was written in 8 bits; the other codecs keep 10"
         if self._encoding.loses_mastering:
             yield f"{codec.name} keeps HDR's tags, but not the mastering display's; hevc and av1 do"
+        if self._request.key:
+            yield "--key is for pictures, and was not applied"
         if self._request.writing.quality and not codec.crf:
             yield f"{codec.name} takes no --quality"
 

@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import BinaryIO
+from pathlib import Path
 
 import av
 
@@ -20,7 +20,7 @@ _NEEDED = ("language", "filename", "mimetype")
 
 
 def mux(
-    file: BinaryIO,
+    path: Path,
     container: Container,
     encoding: Encoding,
     frames: Iterable[av.Packet],
@@ -37,10 +37,14 @@ def mux(
 
     with clip.open() as source:
         tags = kept(source.metadata)
-        # QuickTime's classic tags are the ones that players show, but they have no place for a phone's keys.
-        keyed = container.muxer in ("mp4", "mov") and any(key.startswith("com.") for key in tags)
-        options = {"movflags": "use_metadata_tags"} if keyed else {}
-        with av.open(file, "w", container.muxer, container_options=options) as result:
+        options = {}
+        if container.muxer in ("mp4", "mov"):
+            # QuickTime's classic tags are the ones that players show, but have no place for a phone's keys.
+            keyed = any(key.startswith("com.") for key in tags)
+            options["movflags"] = (
+                "faststart" + "+use_metadata_tags" * keyed
+            )  # so that it plays as it downloads
+        with av.open(path, "w", container.muxer, container_options=options) as result:
             result.metadata.update(tags | ({"encoding_tool": credit} if credit else {}))
             result.set_chapters(source.chapters())
             # This encoder codes nothing. Set up as those that did, it gives the muxer their header.

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from upscale_cli.images.codecs import pillow
 from upscale_cli.images.limits import Limits, Size
 from upscale_cli.images.picture import Data, Encoding, Page, Picture, Texture, Unreadable, grey_as_rgb
 from upscale_cli.images.pixels.bands import regroup
+from upscale_cli.overlap import overlapped
 
 CUBE_OR_VOLUME = 0x200200
 PIXEL_FORMAT, DX10 = slice(76, 108), slice(128, 148)  # parts of the header
@@ -60,13 +62,18 @@ def encode(pages: Iterator[Page], encoding: Encoding) -> Iterator[bytes]:
         while True:
             smaller = max(1, size[0] // 2), max(1, size[1] // 2)
             halves = []
-            for strip in regroup(bands, 4 * max(1, STRIP // (4 * size[0]))):
-                yield _coded(strip, texture)
+            strips = regroup(bands, 4 * max(1, STRIP // (4 * size[0])))
+            for strip, coded in overlapped(partial(_with_code, texture), strips):
+                yield coded
                 if texture.mipmaps and (len(strip) > 1 or size[1] == 1):
                     halves.append(_halved(strip, smaller[0]))
             if not texture.mipmaps or size == (1, 1):
                 break
             bands, size = iter(halves), smaller
+
+
+def _with_code(texture: Texture, strip: np.ndarray) -> tuple[np.ndarray, bytes]:
+    return strip, _coded(strip, texture)
 
 
 def _header(texture: Texture, size: Size) -> bytes:
