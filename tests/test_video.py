@@ -338,6 +338,7 @@ def test_a_file_cut_short_is_refused(srup, tmp_path, suffix):
         (("--format", "webm", "--codec", "h264"), "WebM does not hold h264"),
         (("--codec", "divx"), "not one of the codecs"),
         (("--format", "png"), "cannot be written as PNG"),
+        (("-s", 0.125, "--codec", "av1"), "needs 16 pixels"),
         (("-s", 200), "more than video codecs hold"),
         (("--max-input", 0.001), "--max-input"),
     ],

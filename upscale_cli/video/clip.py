@@ -59,6 +59,8 @@ class Clip:
                 raise SrupError("is cut short; `ffmpeg -i IN -c copy OUT` saves the part that is there")
             self.index, self.tick = stream.index, _exact(stream.time_base)
             self.rate = _exact(stream.guessed_rate or stream.average_rate or 25)
+            if self.rate > 120 and stream.average_rate:  # at a variable rate, the guess is the clock's own
+                self.rate = _exact(stream.average_rate)
             self.seconds = (container.duration or 0) / av.time_base
             self.expected = stream.frames or round(self.seconds * self.rate)  # frames, for progress
             self.side_data = stream.codec_context.coded_side_data

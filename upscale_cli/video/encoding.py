@@ -12,6 +12,7 @@ from upscale_cli.images.limits import Size
 from upscale_cli.video.colour import Mastering, Tags
 from upscale_cli.video.formats import Codec
 
+_FASTEST = Fraction(240)  # frames a second that SVT-AV1 accepts; the rate is only a hint beside the times
 _KEY_FRAMES = 10  # seconds apart at most, so that players can seek
 # The encoders that hold HDR10's metadata: the option for parameters, those always given, and HDR's two.
 _PARAMETERS = {
@@ -39,6 +40,8 @@ class Encoding:
 
     def start(self) -> av.VideoCodecContext:
         """A new encoder, whose first frame is a key frame."""
+        if self.codec.name in ("av1", "hevc") and min(self.size) < 16:  # SVT-AV1 would crash
+            raise SrupError(f"{self.codec.name} needs 16 pixels a side")
         encoder = av.VideoCodecContext.create(self.codec.encoder, "w")
         assert isinstance(encoder, av.VideoCodecContext)
         self.configure(encoder)
@@ -51,7 +54,7 @@ class Encoding:
     def configure(self, encoder: av.VideoCodecContext) -> None:
         encoder.width, encoder.height = self.size
         encoder.pix_fmt, encoder.sample_aspect_ratio = self.layout, self.aspect
-        encoder.time_base, encoder.framerate = self.tick, self.rate
+        encoder.time_base, encoder.framerate = self.tick, min(self.rate, _FASTEST)
         encoder.bit_rate, encoder.thread_type = 0, "AUTO"
         encoder.gop_size = (
             1 if self.codec.name == "ffv1" else min(600, max(1, round(_KEY_FRAMES * self.rate)))
