@@ -37,7 +37,9 @@ def _make_inputs(picture: Path) -> None:
     frames = [image.crop((8 * index, 0, 8 * index + 320, 240)) for index in range(24)]
     frames[0].save("moving.gif", save_all=True, append_images=frames[1:], duration=40)
     image.quantize(64).save("palette.png")
-    Image.fromarray(np.where(grey[..., None] < 64, np.uint8([255, 0, 255]), pixels)).save("keyed.bmp")
+    Image.fromarray(np.where(grey[..., None] < 64, np.array([255, 0, 255], np.uint8), pixels)).save(
+        "keyed.bmp"
+    )
     Image.fromarray(photograph(picture, 2480, 3508)[..., 1] > 127).save("scan.tif", compression="group4")
     image.crop((0, 0, 512, 512)).save("bc1.dds", pixel_format="DXT1")
     _with_mipmaps_in_bc7("bc7.dds", image.crop((0, 0, 512, 512)))
