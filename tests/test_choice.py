@@ -17,21 +17,21 @@ from upscale_cli.errors import UsageError
 from upscale_cli.networks.files import save
 from upscale_cli.options import EngineOptions, Precision, cores, threads
 
-OURS = {"device": "cpu", "has_graph": True, "community": False, "int8_loss": None, "half": "bf16"}
+OURS = {"device": "cpu", "has_graph": True, "int8_loss": None, "half": "bf16"}
 
 
 @pytest.mark.parametrize(
     ("asked", "work", "facts", "expected"),
     [
-        ("auto", Work.USUAL, {"int8_loss": 0.03}, "onnx int8"),
+        ("auto", Work.LARGE, {"int8_loss": 0.03}, "onnx int8"),
         ("auto", Work.USUAL, {"int8_loss": 0.04}, "onnx fp32"),
         ("int8", Work.USUAL, {"int8_loss": 0.04}, "onnx int8"),
         ("int8", Work.DEEP, {"int8_loss": 0}, "onnx fp32"),
         ("bf16", Work.USUAL, {}, "torch bf16"),
         ("bf16", Work.EXACT, {}, "onnx fp32"),
-        ("auto", Work.USUAL, {"community": True}, "onnx fp32"),
-        ("auto", Work.LARGE, {"community": True}, "torch bf16"),
-        ("auto", Work.LARGE, {"community": True, "half": None}, "onnx fp32"),
+        ("auto", Work.USUAL, {}, "onnx fp32"),
+        ("auto", Work.LARGE, {}, "torch bf16"),
+        ("auto", Work.LARGE, {"half": None}, "onnx fp32"),
         ("auto", Work.USUAL, {"has_graph": False, "half": None}, "torch fp32"),
         ("auto", Work.USUAL, {"device": "cuda:0", "half": "fp16"}, "torch fp16"),
         ("auto", Work.DEEP, {"device": "cuda:0", "half": "fp16"}, "torch fp32"),

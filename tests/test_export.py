@@ -32,7 +32,8 @@ def test_onnx_runtime_gives_the_products_picture_at_any_size(srup, tmp_path, nam
     onnx.checker.check_model(tmp_path / "net.onnx", full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / "net.onnx")
     upscaler = Engine(EngineOptions(str(weights), "cpu", Precision.FP32)).at(scale)
-    for height, width in [(1, 1), (2, 7), (48, 48), (61, 130)]:
+    assert session.run(None, {"input": np.zeros((1, 3, 1, 1), "float32")})[0].shape == (1, 3, scale, scale)
+    for height, width in [(1, 2), (2, 7), (48, 48), (61, 130)]:
         pixels = data.astronaut()[100 : 100 + height, 150 : 150 + width].astype(np.float32) / 255
         [[exported, _]] = session.run(
             ["output"], {"input": np.stack([pixels, 1 - pixels]).transpose(0, 3, 1, 2)}

@@ -16,7 +16,9 @@ from upscale_cli.options import Treatment
 @cache
 def network():
     photo = lively("photo", 2, channels=8, layers=4)
-    photo.estimator.judge[-1].bias.fill_(0.7)
+    last = photo.estimator.judge[-1]
+    last.weight *= 6  # so that pictures differ in their levels
+    last.bias[:2] += 0.5 - photo.estimator(torch.from_numpy(scene(20, 20)).permute(2, 0, 1)[None] / 255)[0]
     return photo
 
 

@@ -118,7 +118,7 @@ def test_a_wrong_header_is_named(tmp_path, change, cause):
         ("adscpn", ["groups=5"], "multiple"),
         ("adscpn", ["groups=0"], "from 1 to"),
         ("adscpn", ["blocks=many"], "blocks should be a valid integer"),
-        ("adscpn", ["esa=half"], "efficient, full"),
+        ("adscpn", ["esa=half"], "efficient.*full"),
         ("adscpn", ["dynamic"], "KEY=VALUE"),
         ("cans", ["shallow=off", "deep=false", "dense=No"], "at least one"),
     ],

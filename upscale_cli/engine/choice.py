@@ -11,7 +11,7 @@ INT8_TOLERANCE = 0.03  # dB that int8 may lose, on held-out pictures, and still 
 
 class Work(Enum):
     USUAL = auto()
-    LARGE = auto()  # one picture that repays importing torch
+    LARGE = auto()  # one picture that repays importing torch, for its bf16
     DEEP = auto()  # of more than 8 bits
     EXACT = auto()  # a tile that overflowed
 
@@ -20,8 +20,9 @@ class Facts(Protocol):
     """Of a model on a device."""
 
     device: str
-    has_graph: bool
-    community: bool
+
+    @property
+    def has_graph(self) -> bool: ...
 
     @property
     def int8_loss(self) -> float | None:
@@ -49,7 +50,7 @@ def choose(asked: Precision, work: Work, facts: Facts) -> Choice:
         precision = asked.value
     elif facts.int8_loss is not None and facts.int8_loss <= INT8_TOLERANCE:
         precision = "int8"
-    elif without_torch and facts.device == "cpu" and not (facts.community and work is Work.LARGE):
+    elif without_torch and facts.device == "cpu" and work is not Work.LARGE:
         precision = "fp32"
     else:
         precision = facts.half or "fp32"

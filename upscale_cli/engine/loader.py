@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from upscale_cli.networks.community import Foreign
     from upscale_cli.networks.network import Network
 
-REPAYS_TORCH = 3e11  # MACs in one picture
+REPAYS_TORCH = 4e11  # MACs in one picture
 
 
 def _has_nvidia() -> bool:
@@ -105,8 +105,8 @@ class Engine:
         from upscale_cli.engine import webgpu
         from upscale_cli.engine.placed import Placed
 
-        model, community = self._only or read_forms(self.card.files[scale]), bool(self.card.foreign)
-        placed = Placed(model, community, partial(self.card.fingerprint, [scale]), options, device)
+        model = self._only or read_forms(self.card.files[scale])
+        placed = Placed(model, partial(self.card.fingerprint, [scale]), options, device)
         if device == "webgpu":
             webgpu.required()
         elif automatic and device == "cpu" and placed.has_graph and webgpu.is_hardware():
@@ -117,5 +117,5 @@ class Engine:
                 placed = rivals[0]
         if notes and not placed.device.startswith("cuda"):
             self.note = f"running on {placed.device}: {'; '.join(notes)}"
-        large = REPAYS_TORCH / model.graph.macs if isinstance(model, Forms) and community else math.inf
+        large = REPAYS_TORCH / model.graph.macs if isinstance(model, Forms) else math.inf
         return Tiler(placed.runner, options.tile, large)

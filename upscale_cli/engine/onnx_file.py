@@ -33,10 +33,10 @@ def _message(*fields: tuple[int, int | str | bytes]) -> bytes:
 def _attribute(name: str, value: float | str | Sequence[int]) -> bytes:
     if isinstance(value, float):
         return _message((1, name), (20, 1)) + struct.pack("<Bf", 2 << 3 | 5, value)
-    if isinstance(value, int | str):
-        return _message(
-            (1, name), *([(3, value), (20, 2)] if isinstance(value, int) else [(4, value), (20, 3)])
-        )
+    if isinstance(value, int):
+        return _message((1, name), (3, value), (20, 2))
+    if isinstance(value, str):
+        return _message((1, name), (4, value), (20, 3))
     return _message((1, name), *((8, item) for item in value), (20, 7))
 
 

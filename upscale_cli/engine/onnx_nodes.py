@@ -69,6 +69,16 @@ class Floats:
     def cut(self, x: str, like: str) -> str:
         return self.op("Slice", x, [0, 0], self.sides(like), list(self.axes))
 
+    def shuffled(self, x: str, node: Node) -> str:
+        """Of (N, H, W, C), as moves of whole pixels."""
+        op, factor = self.op, node.args[0]
+        rows = op("Transpose", op("Reshape", x, [0, 0, 0, factor, -1]), perm=[0, 1, 3, 2, 4])
+        return op(
+            "Reshape",
+            rows,
+            op("Concat", [0], op("Mul", op("Shape", x, start=1, end=3), [factor]), [node.channels], axis=0),
+        )
+
     def node(self, node: Node, x: str = "", *others: str) -> str:
         op, args, one = self.op, node.args, self.dtype(1)
         match node.op:
@@ -103,7 +113,7 @@ class Floats:
                     else x
                 )
             case "conv":
-                shape = {"strides": [args[0]] * 2, "pads": args[1:] * 2, "group": node.groups}
+                shape: dict[str, Any] = {"strides": [args[0]] * 2, "pads": args[1:] * 2, "group": node.groups}
                 y = op("Conv", x, self.part(node, "weight"), self.part(node, "bias"), **shape)
                 if self.kernels is None and node.gain:
                     y = op("Mul", y, self.names[node.gain])
@@ -115,7 +125,12 @@ class Floats:
             case "leaky":
                 return op("LeakyRelu", x, alpha=LEAK)
             case "prelu":
-                return op("PRelu", x, node.kernel.bias.astype(self.dtype).reshape(-1, 1, 1))
+                slopes = node.kernel.bias.astype(self.dtype).reshape(-1, 1, 1, 1)
+                if self.kernels is None:
+                    return op("PRelu", x, slopes[..., 0])
+                # In ONNX Runtime, this and the shuffle's detour are several times faster than the operators.
+                above = op("Conv", op("Relu", x), 1 - slopes, group=len(slopes))
+                return op("Add", above, op("Conv", x, slopes, group=len(slopes)))
             case "gelu":  # as runtimes recognise and fuse it
                 erf = op("Erf", op("Div", x, self.dtype(2**0.5)))
                 return op("Mul", op("Mul", x, op("Add", erf, one)), self.dtype(0.5))
@@ -132,12 +147,16 @@ class Floats:
             case "maxpool":
                 return op("MaxPool", x, kernel_shape=args[:1] * 2, strides=args[1:2] * 2, pads=args[2:] * 4)
             case "repeat" | "bilinear":
-                factors = np.float32([args[0] if axis in self.axes else 1 for axis in range(4)])
+                factors = np.array([1, 1, *args, *args], np.float32)
                 nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
                 y = op("Resize", x, "", factors, **(nearest if node.op == "repeat" else {"mode": "linear"}))
                 return self.cut(y, others[0]) if others else y
             case "shuffle":
-                return op("DepthToSpace", x, blocksize=args[0])
+                if self.kernels is None:
+                    return op("DepthToSpace", x, blocksize=args[0])
+                return op(
+                    "Transpose", self.shuffled(op("Transpose", x, perm=[0, 2, 3, 1]), node), perm=[0, 3, 1, 2]
+                )
             case "mean":
                 axes = [0, 2, 3] if self.pooled else [2, 3]
                 if not others:
@@ -212,9 +231,7 @@ class Bytes(Floats):
                 )
             case "frame":
                 return op("Pad", x, [0, args[0], args[0], 0] * 2, zero)
-            case (
-                "repeat" | "bilinear" | "shuffle"
-            ):  # as moves of whole pixels, several times faster than Resize
+            case "repeat" | "bilinear" | "shuffle":  # several times faster than Resize
                 factor = args[0]
                 y = x if node.op == "shuffle" else op("Concat", *[x] * factor**2, axis=3)
                 if node.op == "bilinear":
@@ -227,8 +244,7 @@ class Bytes(Floats):
                     y = self.conv(
                         op("Pad", y, [0, 1, 1, 0] * 2, mode="edge"), taps, *rest, zero, zero, group=len(taps)
                     )
-                y = op("Transpose", op("Reshape", y, [0, 0, 0, factor, -1]), perm=[0, 1, 3, 2, 4])
-                y = op("Reshape", y, op("Concat", [0], op("Mul", self.sides(x), [factor]), [-1], axis=0))
+                y = self.shuffled(y, node)
                 return self.cut(y, others[0]) if others else y
         return super().node(node, x, *others)
 

@@ -24,7 +24,7 @@ from upscale_cli.options import isa_allows, threads
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 STRIP = 2**18  # values that one thread finishes at a time, in cache
 OWN_SESSION = 2**14  # pixels of a picture that repay a session with its kernels built in
-TILE_BYTES = 200 * 2**20
+TILE_BYTES = 360 * 2**20  # of live maps; smaller tiles lose more to halos than they gain from the cache
 
 _sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 @dataclass
 class Placed:
     model: "Forms | Foreign"
-    community: bool
     fingerprint: Callable[[], str]
     options: EngineOptions
     device: str

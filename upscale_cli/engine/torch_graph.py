@@ -38,7 +38,7 @@ def apply(node: Node, x: Tensor, *others: Tensor) -> Tensor:
             ]
             return F.pad(x, pads, "replicate") if any(pads) else x
         case "maxpool":
-            return F.max_pool2d(x, *args)
+            return F.max_pool2d(x, args[0], args[1], args[2])
         case "repeat" | "bilinear":
             y = F.interpolate(x, scale_factor=args[0], mode="nearest" if node.op == "repeat" else node.op)
             # Copied, since Apple's GPUs misread sliced channels-last inputs before torch 2.12.

@@ -113,7 +113,10 @@ class TorchRunner(Runner):
             if not total.isfinite():
                 raise NotFinite
 
-        return wait if copied else wait()
+        if copied:
+            return wait
+        wait()
+        return None
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         if not self._like.is_cuda:
@@ -185,7 +188,8 @@ class TorchGraphRunner(GraphRunner, TorchRunner):
             x = _unit(pixels)
             detail = self.program((x - self.graph.centre).to(self._like.dtype))[0][..., *kept]
             y = self._kept(
-                F.interpolate(x[..., *near] * white, scale_factor=scale, mode=self.graph.base), inner
+                F.interpolate(x[..., near[0], near[1]] * white, scale_factor=scale, mode=self.graph.base),
+                inner,
             )
             shuffled = detail.unflatten(1, (scale, scale, 3)).permute(0, 4, 1, 5, 2, 3)
             y.unflatten(2, (-1, scale)).unflatten(1, (-1, scale)).add_(shuffled, alpha=white)

@@ -147,7 +147,7 @@ class _Walk:
 
     def __iter__(self) -> Iterator[tuple[Node, Callable[..., Tensor], list[Any], Tensor]]:
         """Each node, its function, what that was given, and its result."""
-        maps: dict[Node | None, Tensor] = dict(self.start)
+        maps: dict[Any, Tensor] = dict(self.start)
         needed = set(in_order([self.graph.output], True, self.start))
         for node, (step, sources) in self.program.steps.items():
             if node in needed:

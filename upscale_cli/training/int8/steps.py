@@ -107,8 +107,10 @@ def _set_group(
                     (rounding + clipping * cut) * (effect + 1e-3 * effect.mean(1, keepdim=True))
                 ).sum().backward()
             optimiser.step()
-    shape, ends = (each.detach().numpy() for each in spans())
-    for kind, (below, above) in zip(kinds, ends, strict=True):
+    shape, ends = spans()
+    for kind, (below, above) in zip(kinds, ends.tolist(), strict=True):
         for node in kind:
-            node.step = np.resize(shape * (below + above) / 255, node.channels).astype(np.float32)
+            node.step = np.resize(shape.detach().numpy() * (below + above) / 255, node.channels).astype(
+                np.float32
+            )
             node.zero = round(255 * below / (below + above))
