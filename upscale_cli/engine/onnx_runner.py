@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,9 @@ class OnnxRunner(GraphRunner):
         size = {"int8": 1, "fp16": 2, "fp32": 4}[precision]
         self.area = TILE_BYTES // size // (graph.width + 6 * graph.scale**2)
         self._fed: tuple[Any, dict[str, tuple[Node, str]]] | None = None
-        self._own = lru_cache(1)(self._own_session)  # the frames of a film share their levels
+        # Levels come again: in a film's frames, and in a folder of icons.
+        self._own = lru_cache(1)(partial(self._settled, False))
+        self._shared = lru_cache(1024 if graph.levels else 1)(partial(self._settled, True))
 
     def _build(self, kernels: Mapping[Node, Kernel], fed: bool) -> tuple[Any, dict[str, tuple[Node, str]]]:
         model = Model()
@@ -113,10 +115,12 @@ class OnnxRunner(GraphRunner):
             output = model.node("Transpose", writer.enlarged(self._running), perm=[0, 2, 3, 1])
         return session_of(model.file([output]), self._adapter, self.precision != "int8"), writer.inputs
 
-    def _own_session(self, values: tuple[bytes, ...]) -> Any:
-        return self._build(self._running.settle([np.frombuffer(each, np.float32) for each in values]), False)[
-            0
-        ]
+    def _settled(self, fed: bool, values: tuple[bytes, ...]) -> tuple[Any, dict[str, np.ndarray]]:
+        kernels = self._running.settle([np.frombuffer(each, np.float32) for each in values])
+        if not fed:
+            return self._build(kernels, False)[0], {}
+        session, inputs = self._fed = self._fed or self._build(kernels, True)
+        return session, {name: getattr(kernels[node], part) for name, (node, part) in inputs.items()}
 
     @cached_property
     def _surveyor(self) -> Any:
@@ -134,11 +138,10 @@ class OnnxRunner(GraphRunner):
 
     def settle(self, values: Sequence[np.ndarray], area: int) -> tuple[Any, dict[str, np.ndarray]]:
         """A session, and its inputs beside the pixels. Constant kernels run faster, but need a session."""
-        if not values or (area >= OWN_SESSION and not self._adapter):
-            return self._own(tuple(np.float32(each).tobytes() for each in values)), {}
-        kernels = self._running.settle(values)
-        session, inputs = self._fed = self._fed or self._build(kernels, True)
-        return session, {name: getattr(kernels[node], part) for name, (node, part) in inputs.items()}
+        key = tuple(each.astype(np.float32).tobytes() for each in values)
+        return (
+            self._own(key) if not values or (area >= OWN_SESSION and not self._adapter) else self._shared(key)
+        )
 
     def run(self, tiles: np.ndarray, kept: tuple[slice, slice], out: np.ndarray, settled: Any) -> None:
         session, feeds = settled

@@ -24,11 +24,8 @@ BAND_BYTES = 64 * 2**20
 SHORTEST_BAND = 48  # input rows; below this, halos would cost more than the memory saved
 SMALLEST_AREA = 16**2
 THIN = 64  # times longer than wide
-SURVEY_PATCH = 48
-PATCHES, LEVEL_PATCHES = (
-    12,
-    48,
-)  # the fewest in a survey; a picture of no more than their area is surveyed whole
+# The side of a survey's patches, and the fewest of them. A picture of no more than their area is read whole.
+PATCHES, LEVEL_PATCHES = (32, 12), (48, 48)
 
 Wait = Callable[[], None]
 
@@ -56,9 +53,9 @@ def _as_rgb(stack: np.ndarray) -> np.ndarray:
     return np.nan_to_num(stack, posinf=1, neginf=0) if stack.dtype.kind == "f" else stack
 
 
-def _sample(stack: np.ndarray, least: int) -> np.ndarray:
+def _sample(stack: np.ndarray, side: int, least: int) -> np.ndarray:
     """Of one picture: the same patches whatever the tiles, which is why their size does not show."""
-    (_, height, width, _), side = stack.shape, SURVEY_PATCH
+    _, height, width, _ = stack.shape
     if height * width > least * side**2:
         corners = survey_corners(height, width, side, least)
         stack = np.concatenate([stack[:, y : y + side, x : x + side] for y, x in corners])
@@ -115,7 +112,7 @@ class Tiler:
         runner = self._runners(Work.USUAL)
         if not runner.levels:
             return None
-        noise, softness = np.nan_to_num(runner.survey(_sample(pixels[None], LEVEL_PATCHES))[0])
+        noise, softness = np.nan_to_num(runner.survey(_sample(pixels[None], *LEVEL_PATCHES))[0])
         return round(float(noise), 2), round(float(softness), 2)
 
     def bands(
@@ -263,6 +260,6 @@ class Tiler:
                     np.array([b if a is None else a for a, b in zip(asked, found, strict=True)], np.float32)
                 ]
             elif runner.surveys:
-                values = runner.survey(_sample(_turned(task.stack, turn), PATCHES))
+                values = runner.survey(_sample(_turned(task.stack, turn), *PATCHES))
             task.settled[key] = runner.settle(values, task.stack[..., 0].size)
         return task.settled[key]

@@ -51,8 +51,8 @@ def tile_shape(height: int, width: int, area: int, tallest: int) -> tuple[int, i
 
 
 def survey_corners(height: int, width: int, side: int, least: int) -> list[tuple[int, int]]:
-    """Patches spread evenly over a picture: `least` to 48 of them, about a thirtieth of its area."""
-    count = min(48, max(least, height * width // (30 * side**2)))
+    """Patches spread evenly over a picture: `least` to 48 of them, about a sixtieth of its area."""
+    count = min(48, max(least, height * width // (60 * side**2)))
     down = max(1, min(count, height // side, round(math.sqrt(count * height / width))))
     across = max(1, min(width // side, round(count / down)))
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from upscale_cli.engine.host import tune
 from upscale_cli.errors import SrupError
 from upscale_cli.options import EngineOptions
 from upscale_cli.quality.costs.subject import Subject
@@ -32,6 +33,7 @@ def _measure_here(
     subject: Subject, options: EngineOptions, width: int, height: int, runs: int
 ) -> dict[str, Any]:
     assert subject.scale
+    tune()
     upscaler = subject.engine(options).at(subject.scale)
     pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     seconds = []
