@@ -212,7 +212,7 @@ class Bytes(Floats):
                 slopes = node.kernel.bias * step / own[0]
                 signs = np.sign(slopes).astype(np.int8).reshape(-1, 1, 1, 1)
                 below = self.conv(
-                    op("Min", x, zero),
+                    op("Clip", x, "", zero),
                     signs,
                     np.zeros(len(signs), np.int32),
                     np.abs(slopes),
@@ -220,7 +220,7 @@ class Bytes(Floats):
                     own[1],
                     group=len(signs),
                 )
-                return op(f"{_MS}QLinearAdd", op("Max", x, zero), step, zero, below, *own, *own)
+                return op(f"{_MS}QLinearAdd", op("Clip", x, zero), step, zero, below, *own, *own)
             case "maxpool":
                 return op(
                     f"{_MS}NhwcMaxPool",

@@ -88,6 +88,7 @@ class OnnxRunner(GraphRunner):
         self._running, self._adapter = int8 if int8 and precision == "int8" else graph, adapter
         size = {"int8": 1, "fp16": 2, "fp32": 4}[precision]
         self.area = TILE_BYTES // size // (graph.width + 6 * graph.scale**2)
+        self.area //= 3 if adapter else 1  # WebGPU promises no buffer of more than 128 MiB
         self._fed: tuple[Any, dict[str, tuple[Node, str]]] | None = None
         # Levels come again: in a film's frames, and in a folder of icons.
         self._own = lru_cache(1)(partial(self._settled, False))
