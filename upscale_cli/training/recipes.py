@@ -46,6 +46,9 @@ class Recipe:
     lpips: Weight = 0  # weights of the perceptual losses
     dists: Weight = 0
     adversary: Weight = 0  # a critic's pull on the result, against that of all other losses
+    window: Annotated[int, Interval(ge=16, le=1024)] = (
+        256  # the most output pixels a side that those three see
+    )
     grid: Weight = 0  # weight of the error that repeats with each input pixel
     seed: Annotated[int, Interval(ge=0, le=2**32)] = 0
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from upscale_cli.training.learning.critic import Critic
 from upscale_cli.training.learning.optimizer import Optimizer, mixed_precision
 from upscale_cli.training.recipes import Recipe
 
-MARGIN = 16  # output pixels by which a perceptual loss's window wanders; all of VGG's poolings
+MARGIN = 16  # output pixels by which a perceptual loss's window wanders, at least; all of VGG's poolings
 
 
 def pixel_loss(result: Tensor, truth: Tensor, recipe: Recipe, polishing: Tensor) -> Tensor:
@@ -34,9 +35,9 @@ def grid_loss(error: Tensor, scale: int) -> Tensor:
     return (places - places.mean(2, keepdim=True)).abs().mean()
 
 
-def _windows(pictures: Tensor, corners: Tensor) -> Tensor:
+def _windows(pictures: Tensor, corners: Tensor, side: int) -> Tensor:
     """Off the input's grid: a loss that pools in step with the pixel shuffle draws a mesh."""
-    x, side = pictures.movedim(1, 3), pictures.shape[2] - MARGIN
+    x = pictures.movedim(1, 3)
     rows, columns = (corners[..., None] + torch.arange(side, device=x.device)).unbind(1)
     x = x.gather(1, rows[:, :, None, None].expand(-1, -1, *x.shape[2:]))
     return x.gather(2, columns[:, None, :, None].expand(-1, side, -1, 3)).movedim(3, 1)
@@ -69,7 +70,9 @@ class Objective:
 
     def pull(self, result: Tensor, truth: Tensor, small: Tensor, dice: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and its gradient at `result`. Also trains the critic. `dice` are (N, 2) whole numbers."""
-        recipe, result, corners = self.recipe, result.detach().requires_grad_(), dice % (MARGIN + 1)
+        recipe, result, whole = self.recipe, result.detach().requires_grad_(), result.shape[2]
+        side = min(max(recipe.window, SMALLEST), whole - MARGIN)
+        window = partial(_windows, corners=dice % (whole - side + 1), side=side)
         loss = self.pixel_loss(result, truth, recipe, self.polishing)
         if recipe.fourier:
             spectrum = torch.fft.rfft2(result - truth, norm="ortho")
@@ -78,11 +81,11 @@ class Objective:
             loss = loss + recipe.grid * grid_loss(result - truth, self.scale)
         if self.perception:
             with mixed_precision(self.device):
-                loss = loss + self.perceptual_loss(_windows(result, corners), _windows(truth, corners))
+                loss = loss + self.perceptual_loss(window(result), window(truth))
         (gradient,) = torch.autograd.grad(loss, result)
         if self.critic and self.critic_optimizer:
             base = F.interpolate(small, scale_factor=self.scale, mode="bilinear")
-            made, real, base = (_windows(x, corners) for x in (result, truth, base))
+            made, real, base = map(window, (result, truth, base))
             with mixed_precision(self.device):
                 exposed = self.critic(made, base, real=True, frozen=True)
                 fooled = self.critic(made.detach(), base, real=False) + self.critic(real, base, real=True)
