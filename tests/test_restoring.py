@@ -1,12 +1,10 @@
 """Training `photo`: its levels, its truths and its perceptual stage."""
 
 import csv
-import signal
 
 import cv2
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,12 +12,14 @@ from PIL import Image
 from samples import scene
 
 from upscale_cli import catalog
+from upscale_cli.networks.build import build
+from upscale_cli.networks.files import load
 from upscale_cli.quality.sets.resize import shrink
 from upscale_cli.training import loop, recipes
 from upscale_cli.training.data.levels import CLEAN_SOFTNESS, labelled
 from upscale_cli.training.data.pool import crisped, cut
 from upscale_cli.training.learning.objective import Objective, grid_loss
-from upscale_cli.training.learning.step import Stepper
+from upscale_cli.training.warm_start import warm_start
 
 TINY = ["-m", "photo", "-s", 2, "--set", "layers=1", "--set", "channels=8", "--device", "cpu"]
 TINY += ["--tune", "crop=16", "--tune", "batch=2"]
@@ -72,32 +72,25 @@ def test_the_grid_loss_sees_a_mesh_and_not_an_offset():
 
 def test_each_objective_keeps_its_own_checkpoint(vgg):
     log, row = [{"psnr": 30, "distance": 0.2}], {"psnr": 29, "distance": 0.1}
-    plain, perceptual, adversarial = (
-        Objective(recipes.Recipe(**keys), 4, torch.device("cpu"))
-        for keys in ({}, {"lpips": 1}, {"adversary": 1})
+    both = [Objective(recipes.Recipe(lpips=weight), 4, torch.device("cpu")) for weight in (0, 1)]
+    assert [each.keeps(row, log) for each in both] == [False, True]
+    assert [each.keeps(log[0], [row]) for each in both] == [True, False]
+
+
+def test_a_perceptual_run_keeps_its_least_distance_whatever_the_psnr(srup, vgg, data, tmp_path):
+    run, sharpened = tmp_path / "run", ["--tune", "crisp=4", "--tune", "lr=2e-3", "--tune", "fourier=0.3"]
+    done = srup(
+        "train", "--data", data, "--steps", 12, "--recipe", "perceptual", *TINY, *sharpened, "-o", run
     )
-    assert [each.keeps(row, log) for each in (plain, perceptual, adversarial)] == [False, True, True]
-    assert [each.keeps(log[0], [row]) for each in (plain, perceptual, adversarial)] == [True, False, True]
-
-
-def test_a_perceptual_run_keeps_its_last_weights_and_resumes_exactly(srup, vgg, data, tmp_path, monkeypatch):
-    command = ["train", "--data", data, "--steps", 6, "--recipe", "perceptual", *TINY]
-    assert srup(*command, "--out", tmp_path / "whole").code == 0
-    assert catalog.read_header(tmp_path / "whole/weights.safetensors").training["step"] == 6
-    log = list(csv.DictReader((tmp_path / "whole/log.csv").read_text().splitlines()))
-    assert len({float(row["distance"]) for row in log}) > 1
-    step = Stepper.__call__
-
-    def interrupted(self, number, progress):
-        if number == 2:
-            signal.raise_signal(signal.SIGINT)
-        step(self, number, progress)
-
-    monkeypatch.setattr(Stepper, "__call__", interrupted)
-    assert srup(*command, "--out", tmp_path / "parts").code == 130
-    assert srup(*command, "--out", tmp_path / "parts", "--resume").code == 0
-    whole, parts = (
-        safetensors.torch.load_file(tmp_path / run / "checkpoint.safetensors") for run in ("whole", "parts")
+    assert done.code == 0
+    best = min(
+        csv.DictReader((run / "log.csv").read_text().splitlines()), key=lambda row: float(row["distance"])
     )
-    assert whole["critic.count"] == 6
-    torch.testing.assert_close(parts, whole, atol=0, rtol=0)
+    assert catalog.read_header(run / "weights.safetensors").training["step"] == int(best["step"]) > 0
+
+
+def test_a_plain_chain_starts_photo_where_it_was():
+    chain, network = catalog.find("swift").files[2], build("photo", 2, {"layers": 12})
+    warm_start(network, chain)
+    x = torch.from_numpy(scene(24, 28)).permute(2, 0, 1)[None] / 255
+    torch.testing.assert_close(network(x), load(chain)(x))

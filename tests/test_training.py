@@ -261,7 +261,7 @@ def test_adam_is_torchs_and_soap_is_faster_on_an_ill_conditioned_fit():
                 loss.backward()
                 theirs.step()
             else:
-                ours.descend([loss], [None])
+                ours.descend(loss)
                 ours.renew_bases(step)
         return loss.item()
 

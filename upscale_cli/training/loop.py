@@ -89,7 +89,7 @@ class Trainer:
         self.validator = Validator(self.network, self.held_out, objective)
         self.stepper = Stepper(self.network, self.pool, objective, compiled)
         if isinstance(start, dict):
-            for name, tensor in self.stepper.state().items():
+            for name, tensor in self.stepper.optimizer.state().items():
                 tensor.copy_(start[name])
 
     def run(self, stop: threading.Event, report: Callable[[Standing, float], None]) -> None:
@@ -168,7 +168,7 @@ class Trainer:
 
     def _checkpoint(self) -> None:
         if self.stepper.rank == 0:
-            save_checkpoint(self.folder, self.plan, self.standing, self.stepper.state())
+            save_checkpoint(self.folder, self.plan, self.standing, self.stepper.optimizer.state())
 
 
 def train(

@@ -71,7 +71,7 @@ class Asked:
         recipe = recipes.find(self.recipe, plan.network, {}) if self.recipe else plan.recipe
         recipe = recipes.changed(recipe, self.changes, "--tune")
         # Before format 3, the recipe `photo` had none of these.
-        if plan.recipe not in (recipe, replace(recipe, severe=0, cartoons=0, variety=0)):
+        if plan.recipe not in (recipe, replace(recipe, severe=0, cartoons=0, variety=0, blotch=0)):
             raise UsageError(f"--resume keeps the recipe; {_ANEW}")
         stored, asked = (build(plan.network, plan.scale, plan.options | more) for more in ({}, self.options))
         if stored.config != asked.config:

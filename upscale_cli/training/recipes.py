@@ -43,12 +43,10 @@ class Recipe:
     variety: Share = 0  # share of tiles that are zoomed out a little, or have other colours
     crisp: Annotated[float, Interval(ge=0, le=4)] = 0  # how much the truths' edges are steepened
     fourier: Weight = 0  # weight of the error's mean magnitude over all frequencies
+    blotch: Weight = 0  # weight of the error that spans several input pixels
     lpips: Weight = 0  # weights of the perceptual losses
     dists: Weight = 0
-    adversary: Weight = 0  # a critic's pull on the result, against that of all other losses
-    window: Annotated[int, Interval(ge=16, le=1024)] = (
-        256  # the most output pixels a side that those three see
-    )
+    window: Annotated[int, Interval(ge=16, le=1024)] = 256  # the most output pixels a side that those two see
     grid: Weight = 0  # weight of the error that repeats with each input pixel
     seed: Annotated[int, Interval(ge=0, le=2**32)] = 0
 
@@ -80,12 +78,21 @@ _PHOTO: dict[str, object] = {
     "severe": 0.6,
     "cartoons": 0.12,
     "variety": 0.4,
+    "blotch": 0.5,
 }
-_PERCEPTUAL = {"lpips": 0.2, "dists": 0.15, "adversary": 0.3, "grid": 0.5, "crisp": 0.8}
+_PERCEPTUAL = {
+    "lpips": 0.3,
+    "dists": 0.05,
+    "grid": 0.5,
+    "blotch": 0.6,
+    "crisp": 0.4,
+    "polish": 0,
+    "chroma": 1,
+}
 NAMED: dict[str, dict[str, object]] = {
     "best": {},
     "photo": _PHOTO,
-    "perceptual": {**_PHOTO, **_PERCEPTUAL, "lr": 4e-4, "polish": 0, "chroma": 1, "crop": 48},
+    "perceptual": {**_PHOTO, **_PERCEPTUAL, "severe": 0.7, "detail": 0.1, "lr": 4e-4, "crop": 48},
     "adscpn": {**_ADSCPN, "patch": 96},
     "adscpn-plus": {**_ADSCPN, "patch": 192},
     "cans": {**_PAPER, "loss": "mse", "lr": 3e-4, "schedule": "constant", "batch": 32, "crop": 32},

@@ -1,7 +1,6 @@
 """What a recipe aims at: its losses, and which of a run's checkpoints it keeps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,8 +9,7 @@ from torch.nn import functional as F
 
 from upscale_cli.errors import UsageError
 from upscale_cli.quality.scores.perceptual import SMALLEST, Perception
-from upscale_cli.training.learning.critic import Critic
-from upscale_cli.training.learning.optimizer import Optimizer, mixed_precision
+from upscale_cli.training.learning.optimizer import mixed_precision
 from upscale_cli.training.recipes import Recipe
 
 MARGIN = 16  # output pixels by which a perceptual loss's window wanders, at least; all of VGG's poolings
@@ -35,6 +33,15 @@ def grid_loss(error: Tensor, scale: int) -> Tensor:
     return (places - places.mean(2, keepdim=True)).abs().mean()
 
 
+def blotch_loss(error: Tensor, scale: int) -> Tensor:
+    """The error over 2×2 and 4×4 input pixels, and its colour again. Fine texture drowns it otherwise."""
+    coarse = F.avg_pool2d(error, 2 * scale, ceil_mode=True)
+    sizes = coarse, F.avg_pool2d(coarse, 2, ceil_mode=True)
+    return torch.stack(
+        [x.abs().mean() + 2 * (x - x.mean(1, keepdim=True)).abs().mean() for x in sizes]
+    ).mean()
+
+
 def _windows(pictures: Tensor, corners: Tensor, side: int) -> Tensor:
     """Off the input's grid: a loss that pools in step with the pixel shuffle draws a mesh."""
     x = pictures.movedim(1, 3)
@@ -48,18 +55,12 @@ class Objective:
         self.recipe, self.scale, self.device = recipe, scale, device
         self.polishing = torch.zeros((), device=device)
         self.perception = Perception().to(device) if recipe.lpips or recipe.dists else None
-        if (self.perception or recipe.adversary) and recipe.input_side(scale) * scale < MARGIN + SMALLEST:
+        if self.perception and recipe.input_side(scale) * scale < MARGIN + SMALLEST:
             raise UsageError(f"perceptual losses need crops of {MARGIN + SMALLEST} output pixels or more")
-        self.critic = self.critic_optimizer = None
-        if recipe.adversary:
-            self.critic = Critic().to(device)
-            self.critic_optimizer = Optimizer(self.critic, replace(recipe, optimizer="adam", weight_decay=0))
         self.pixel_loss, self.perceptual_loss = pixel_loss, self._perceptual_loss
         if compiled:
             self.pixel_loss = torch.compile(pixel_loss, dynamic=False)  # type: ignore[assignment]
             self.perceptual_loss = torch.compile(self._perceptual_loss, dynamic=False)
-            if self.critic:
-                self.critic.compile(dynamic=False)
 
     def _perceptual_loss(self, result: Tensor, truth: Tensor) -> Tensor:
         """DISTS reads LPIPS's features here, which spares a second pass through VGG."""
@@ -68,32 +69,23 @@ class Objective:
         lpips, dists = self.perception.lpips(ours, theirs), self.perception.dists(ours, theirs)
         return (self.recipe.lpips * lpips + self.recipe.dists * dists).mean()
 
-    def pull(self, result: Tensor, truth: Tensor, small: Tensor, dice: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and its gradient at `result`. Also trains the critic. `dice` are (N, 2) whole numbers."""
-        recipe, result, whole = self.recipe, result.detach().requires_grad_(), result.shape[2]
-        side = min(max(recipe.window, SMALLEST), whole - MARGIN)
+    def loss(self, result: Tensor, truth: Tensor, dice: Tensor) -> Tensor:
+        """`dice` are (N, 2) whole numbers, which place the perceptual losses' windows."""
+        recipe, whole = self.recipe, result.shape[2]
+        side = min(recipe.window, whole - MARGIN)
         window = partial(_windows, corners=dice % (whole - side + 1), side=side)
         loss = self.pixel_loss(result, truth, recipe, self.polishing)
         if recipe.fourier:
             spectrum = torch.fft.rfft2(result - truth, norm="ortho")
             loss = loss + recipe.fourier * (1 - self.polishing) * torch.view_as_real(spectrum).abs().mean()
+        if recipe.blotch:
+            loss = loss + recipe.blotch * blotch_loss(result - truth, self.scale)
         if recipe.grid:
             loss = loss + recipe.grid * grid_loss(result - truth, self.scale)
         if self.perception:
             with mixed_precision(self.device):
                 loss = loss + self.perceptual_loss(window(result), window(truth))
-        (gradient,) = torch.autograd.grad(loss, result)
-        if self.critic and self.critic_optimizer:
-            base = F.interpolate(small, scale_factor=self.scale, mode="bilinear")
-            made, real, base = map(window, (result, truth, base))
-            with mixed_precision(self.device):
-                exposed = self.critic(made, base, real=True, frozen=True)
-                fooled = self.critic(made.detach(), base, real=False) + self.critic(real, base, real=True)
-            (push,) = torch.autograd.grad(exposed, result)
-            # By its share of the gradient, so that the critic's own gain does not matter.
-            gradient = gradient + push * (recipe.adversary * gradient.norm() / (push.norm() + 1e-12))
-            self.critic_optimizer.descend([fooled], [None])
-        return loss.detach(), gradient
+        return loss
 
     def distance(self, result: Tensor, truth: Tensor) -> float:
         """The perceptual losses alone, with their weights."""
@@ -101,12 +93,7 @@ class Objective:
             return self._perceptual_loss(result, truth).item()
 
     def keeps(self, row: Mapping[str, float], log: Sequence[Mapping[str, float]]) -> bool:
-        """Whether the checkpoint of `row` replaces that of the earlier rows.
-
-        No held-out figure measures what a critic adds, so with one the latest is kept.
-        """
-        if self.critic:
-            return True
+        """Whether the checkpoint of `row` replaces that of the earlier rows."""
         if self.perception:
             return all(row["distance"] <= earlier["distance"] for earlier in log)
         return all(row["psnr"] >= earlier["psnr"] for earlier in log)

@@ -95,9 +95,9 @@ class Optimizer:
         names = ("left", "right", "left_covariance", "right_covariance")
         return own | {f"{i}.{name}": getattr(s, name) for i, s in enumerate(self.stacks) for name in names}
 
-    def descend(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
-        """One step, from each output's gradient; a loss has None. All processes take the same step."""
-        gradient = flatten(torch.autograd.grad(outputs, self.parameters, gradients))  # type: ignore[arg-type]
+    def descend(self, loss: Tensor) -> None:
+        """One step, which all processes take together."""
+        gradient = flatten(torch.autograd.grad(loss, self.parameters))
         if distributed.is_initialized():
             distributed.all_reduce(gradient.div_(distributed.get_world_size()))
         with torch.no_grad():

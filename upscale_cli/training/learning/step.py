@@ -35,17 +35,12 @@ class Stepper:
         )
         self.take_crops = take_crops
         if compiled:
+            # Torch's cache overlooks how weights are aligned, which in our one buffer depends on the scale.
+            torch.compiler.config.cache_key_tag = str(len(self.optimizer.weights))
             for block in network.repeated():
                 block.compile(dynamic=False)
             self.take_crops = torch.compile(take_crops, dynamic=False)  # type: ignore[assignment]
         self.run: Callable[[], None] | None = None
-
-    def state(self) -> dict[str, Tensor]:
-        """Everything that a step changes, by reference."""
-        critic = self.objective.critic_optimizer
-        return self.optimizer.state() | {
-            f"critic.{k}": v for k, v in (critic.state() if critic else {}).items()
-        }
 
     def load(self, data: Round) -> None:
         tiles = [torch.from_numpy(part) for part in (data.small, data.sharp, data.levels)]
@@ -63,8 +58,7 @@ class Stepper:
     def __call__(self, step: int, progress: float) -> None:
         assert self.run
         self.crops.copy_(self.table[step % self.pool.steps])
-        for optimizer in filter(None, (self.optimizer, self.objective.critic_optimizer)):
-            optimizer.rate.fill_(self.recipe.rate(step, progress))
+        self.optimizer.rate.fill_(self.recipe.rate(step, progress))
         self.objective.polishing.fill_(progress > 1 - self.recipe.polish)
         self.run()
 
@@ -78,21 +72,21 @@ class Stepper:
         network, crops = self.network, self.crops
         small = self.take_crops(self.tiles[0], crops, self.pool.crop, 1)
         sharp = self.take_crops(self.tiles[1], crops, self.pool.crop, self.pool.scale)
-        misjudged = []
+        misjudged: Tensor | float = 0
         with mixed_precision(self.device):
             if isinstance(network, Photo):
                 true, told = self.tiles[2][crops[:, 0]].chunk(2, 1)
                 result, guess = network(small, told), network.estimator(network.centred(small))
-                misjudged.append(ESTIMATOR_WEIGHT * (guess - true).abs().mean())
+                misjudged = ESTIMATOR_WEIGHT * (guess - true).abs().mean()
             else:
                 result = network(small)
-        loss, gradient = self.objective.pull(result, sharp, small, crops[:, 1:3] + crops[:, ::3])
-        self.optimizer.descend([result, *misjudged], [gradient] + [None] * len(misjudged))
-        self.loss_sum += loss
+        loss = self.objective.loss(result, sharp, crops[:, 1:3] + crops[:, ::3])
+        self.optimizer.descend(loss + misjudged)
+        self.loss_sum += loss.detach()
 
     def _capture(self) -> Callable[[], None]:
         torch.backends.cudnn.benchmark = True
-        state = [*self.state().values(), self.loss_sum]
+        state = [*self.optimizer.state().values(), self.loss_sum]
         before = [tensor.clone() for tensor in state]
         stream, graph = torch.cuda.Stream(self.device), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
