@@ -125,7 +125,7 @@ class Floats:
             case "leaky":
                 return op("LeakyRelu", x, alpha=LEAK)
             case "prelu":
-                slopes = node.kernel.bias.astype(self.dtype).reshape(-1, 1, 1, 1)
+                slopes: np.ndarray = node.kernel.bias.astype(self.dtype).reshape(-1, 1, 1, 1)
                 if self.kernels is None:
                     return op("PRelu", x, slopes[..., 0])
                 # In ONNX Runtime, this and the shuffle's detour are several times faster than the operators.
