@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, pairwise
 
@@ -14,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from upscale_cli import catalog
 from upscale_cli.jobs import footage, videos
 from upscale_cli.video import shots
 from upscale_cli.video.clock import Clock
@@ -393,3 +395,15 @@ def test_without_pyav_the_extra_is_named(srup, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     monkeypatch.delitem(sys.modules, videos.__name__)
     assert "needs srup's 'video' extra" in srup("upscale", source, *PLAIN).err
+
+
+def test_a_level_given_holds_and_the_other_follows_the_estimates(
+    enlarge, tmp_path, monkeypatch, frames_enlarged
+):
+    find, estimates = catalog.find, iter([(0.9, 0.5), (0.1, 0.9)])
+    monkeypatch.setattr(catalog, "find", lambda name: replace(find(name), levels=True))
+    monkeypatch.setattr(footage.Lane, "estimate", lambda *_: next(estimates))
+    enlarge(write(tmp_path / "a.mp4", moving(shots.EVERY + 2)), None, "-m", "bicubic", "--denoise", 0.25)
+    assert {treatment.denoise for treatment in frames_enlarged.seen} == {0.25}
+    creeping = [0.5] * shots.EVERY + [0.5 + shots.STEP, 0.5 + 2 * shots.STEP]
+    assert [treatment.sharpen for treatment in frames_enlarged.seen] == pytest.approx(creeping)

@@ -7,7 +7,7 @@ import numpy as np
 
 Levels = tuple[float, float]
 
-EVERY = 6  # frames from one estimate to the next
+EVERY = 7  # frames from one estimate to the next; a prime, so as not to fall on key frames alone
 MEMORY = 8  # estimates in the running mean
 STEP = 0.004  # the most that a level moves from one frame to the next
 _CUT = 0.06  # a change of thumbnail, as a share of white, that can be a cut
