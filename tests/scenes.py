@@ -48,6 +48,12 @@ class Tinting(Runner):
     def __init__(self, calls, model, device, scale):
         self.calls, self.model, self.device, self.scale = calls, model, device, scale
 
+    def survey(self, patches):
+        return [np.array([0, 0.3])]
+
+    def settle(self, values, area):
+        return None
+
     def run(self, tiles, kept, out, *_):
         self.calls.append((self.model, self.device, self.scale, tiles.shape))
         tint = np.arange(1, 4, dtype=tiles.dtype)
@@ -60,6 +66,7 @@ def tinting_runners(monkeypatch):
 
     def load(engine, scale):
         runner = Tinting(calls, engine.name, engine._options.device, scale)
+        runner.levels = runner.surveys = engine.card.levels
         return Tiler.of(runner)
 
     monkeypatch.setattr(Engine, "_load", load)
