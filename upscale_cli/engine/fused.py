@@ -24,6 +24,13 @@ _POST_OPS: dict[str | None, tuple[str, list[float], str]] = {
 }
 
 
+def _blocks(weight: np.ndarray, groups: int) -> np.ndarray:
+    """A dense kernel's diagonal, as a grouped one."""
+    return np.concatenate(
+        [np.split(rows, groups, 1)[index] for index, rows in enumerate(np.split(weight, groups))]
+    )
+
+
 class Conv:
     """`plus + times * act(add + convolution(x))`, on the device and in the type of `like`."""
 
@@ -66,6 +73,18 @@ class Conv:
 
 
 class OneDnnConv(Conv):
+    def __init__(self, node: Node, act: str | None, like: Tensor) -> None:
+        weight, groups = node.kernel.weight, 8  # ADSCPN's, which here run a third faster than dense
+        fits = len(weight) == weight.shape[1] and len(weight) % groups == 0 and weight[0, 0].size > 1
+        self._blocks = (
+            groups if fits and np.count_nonzero(_blocks(weight, groups)) == np.count_nonzero(weight) else 1
+        )
+        super().__init__(node, act, like)
+        self.groups *= self._blocks
+
+    def _shaped(self, weight: np.ndarray) -> Tensor:
+        return super()._shaped(_blocks(weight, self._blocks))
+
     def _convolve(self, x: Tensor, add: Tensor | None) -> Tensor:
         layer = self.weight, self.bias, self.padding, self.stride, [1, 1], self.groups
         if add is None:

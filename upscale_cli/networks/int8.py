@@ -13,18 +13,28 @@ GELU_SLOPE = 1.65  # in int8, GELU is x * sigmoid(1.65 x), which one table and o
 _PARTS = ("weight", "bias", "scale")
 
 
+def _by_sign(conv: Node) -> Node:
+    both = (np.concatenate([part, -part]) for part in (conv.kernel.weight, conv.kernel.bias))
+    return conv.inputs[0].conv(Kernel(*both)).then("relu")
+
+
 def prepared(graph: Graph) -> Graph:
-    """A copy to put in int8. ADSCPN's last two sums would lose the most, so they join a convolution's."""
+    """A copy to put in int8. The maps nearest the result would lose the most, so they get more room."""
     twins: dict[Node, Node] = {}
     for node in graph.nodes:
         twins[node] = replace(node, inputs=tuple(twins[source] for source in node.inputs))
     last = twins[graph.output]
-    if last.inputs[0].op == "add":
+    if last.inputs[0].op == "add":  # ADSCPN's: two sums join a convolution's
         skip, close = last.inputs[0].inputs
         weight, same = close.kernel.weight, np.zeros_like(close.kernel.weight)
         same[..., 1, 1] = np.eye(len(same))
         kernel = Kernel(np.concatenate([same, weight, weight], 1), close.kernel.bias)
         last.inputs = (concat(skip, *close.inputs[0].inputs).conv(kernel),)
+    elif last.inputs[0].op == "concat":  # CANS's: each sign gets a byte of its own, and the PReLU folds
+        (plain, activated), (first, second) = last.inputs[0].inputs, np.split(last.kernel.weight, 2, 1)
+        last.inputs = (concat(_by_sign(plain), _by_sign(activated.inputs[0])),)
+        weight = np.concatenate([first, -first, second, -second * activated.kernel.bias[:, None, None]], 1)
+        last.kernel = Kernel(weight, last.kernel.bias)
     return replace(graph, output=last)
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from upscale_cli.catalog import read_header
-from upscale_cli.engine.choice import INT8_TOLERANCE
 from upscale_cli.engine.onnx_runner import X86, OnnxRunner
 from upscale_cli.engine.tiler import Tiler
 from upscale_cli.networks.files import load, save
@@ -68,11 +67,5 @@ def _fit(path: Path, used: Sequence[sources.Source], side: int, recipe: Recipe, 
         for tiler in (exact, Tiler.of(runner))
     )
     loss = round(float(before - after), 4)
-    # The papers' networks grow by half with it, which only pays where it is taken.
-    save(
-        load(path),
-        path,
-        header.training | {"int8_loss": loss},
-        form if graph.blind or loss <= INT8_TOLERANCE else None,
-    )
+    save(load(path), path, header.training | {"int8_loss": loss}, form)
     return loss
