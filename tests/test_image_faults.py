@@ -121,9 +121,9 @@ def test_camera_raw_is_refused_by_name(name, content, tmp_path):
         read(tmp_path / name)
 
 
-def test_signed_samples_are_refused():
+def test_wide_integers_are_refused():
     with pytest.raises(SrupError, match="signed"):
-        first_frame(tiff(np.ones((5, 5, 1), np.int16)))
+        first_frame(tiff(np.ones((5, 5, 1), np.int32)))
 
 
 @pytest.mark.parametrize(

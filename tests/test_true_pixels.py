@@ -79,7 +79,19 @@ def test_a_lamp_disturbs_only_its_neighbours(model, side, light):
     assert result.min() >= 0 and result.max() > light / 2
     change[18 : 22 + 2 * side, 18 : 22 + 2 * side] = 0
     assert change.max() < 0.02
-    assert upscaler(model).upscale(lit, 1.5).min() >= 0
+    resampled = upscaler(model).upscale(lit, 1.5)
+    assert resampled.min() >= 0 and resampled.max() <= light
+    assert resampled[12 : 18 + int(1.5 * side), 12 : 18 + int(1.5 * side)].min() > 0.1  # no dark ring
+
+
+@pytest.mark.parametrize("share", [0.3, 0.7])
+def test_a_wide_fill_value_that_is_not_declared_leaves_the_ground_alone(share):
+    ground = (230 + 100 * photograph()[0][..., 1]).astype(np.float32)
+    edge = int(48 * share)
+    ground[:, :edge] = -9999
+    result = upscaler("swift").upscale(ground, 2)
+    assert result[:, 2 * edge + 2 :].min() > 215 and result.max() < 345
+    assert np.abs(result[:, : 2 * edge - 2] + 9999).max() < 0.01
 
 
 @pytest.mark.parametrize(
@@ -88,6 +100,9 @@ def test_a_lamp_disturbs_only_its_neighbours(model, side, light):
         ("float32", -9999),
         ("float32", np.nan),
         ("float64", np.finfo(float).min),
+        ("float16", np.nan),
+        ("float16", np.inf),
+        ("int16", -32768),
         ("uint16", 0),
         ("uint8", 255),
     ],

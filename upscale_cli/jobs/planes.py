@@ -89,9 +89,9 @@ class Enlarger:
         bands = self._through_networks(whole, frame, route) if route.passes else iter([whole.pixels])
         reached = frame.size[0] * route.native, frame.size[1] * route.native
         weighted = frame.alpha and not self._request.raw_channels
-        bands = resample(bands, reached, route.target, alpha=weighted, wrap=self._wrap)
-        if reached != route.target and frame.pixels.dtype.kind == "f" and whole.pixels.min() >= 0:
-            bands = (np.maximum(band, 0) for band in bands)  # ringing is no light
+        # Beside a lamp or a cliff, ringing would swamp the picture; and in data it is a wrong value.
+        bounded = self._request.raw_channels or not (self._graded or frame.pixels.dtype == np.uint8)
+        bands = resample(bands, reached, route.target, alpha=weighted, wrap=self._wrap, bounded=bounded)
         if frame.alpha and route.passes and route.target == frame.size:
             bands = _with_alpha(bands, whole.pixels[..., -1])
         return bands if holes is None and frame.no_data is None else gaps.reopened(bands, frame, route.target)

@@ -37,7 +37,8 @@ OLD_JPEG, JPEG, LZMA, ZSTD, WEBP = 6, 7, 34925, 50000, 50001
 FAX, PACKBITS, DEFLATE = (2, 3, 4, 32771), 32773, (8, 32946)
 # libvips' wheel has these. Given another, it may return black rather than fail.
 VIPS_COMPRESSIONS = (1, 5, JPEG, 32809, PACKBITS, *FAX, *DEFLATE)
-UNSIGNED, FLOAT = 1, 3
+UNSIGNED, SIGNED, FLOAT = 1, 2, 3
+FLOAT_PREDICTOR = 3
 PREMULTIPLIED, STRAIGHT = 1, 2
 COMBINATION = "this TIFF's combination of depth, channels, layout and compression is not supported"
 LARGEST = float(np.finfo(np.float32).max)
@@ -78,6 +79,15 @@ class _Directory:
         for tags in ((Tag.STRIP_OFFSETS, Tag.STRIP_LENGTHS), (Tag.TILE_OFFSETS, Tag.TILE_LENGTHS)):
             starts, lengths = (self.fields[tag].values if tag in self.fields else () for tag in tags)
             yield from ((start, start + length) for start, length in zip(starts, lengths, strict=False))
+
+    @property
+    def is_half(self) -> bool:
+        return self.get(Tag.BITS) == 16 and self.get(Tag.SAMPLE_FORMAT) == FLOAT
+
+    @property
+    def as_integers(self) -> bool:
+        """libvips reads a half float's NaN as infinity, so it is asked for the bare bits where it can be."""
+        return self.is_half and self.library == "vips" and self.get(Tag.PREDICTOR) != FLOAT_PREDICTOR
 
     @property
     def library(self) -> str:
@@ -157,8 +167,10 @@ def _check(page: _Directory, file_size: int, notes: list[str]) -> None:
         raise Unreadable(f"TIFF with photometric interpretation {page.photometric} is not supported")
     if compression not in (*VIPS_COMPRESSIONS, OLD_JPEG, LZMA, ZSTD, WEBP):
         raise Unreadable(f"TIFF with compression scheme {compression} is not supported")
-    if bits not in {UNSIGNED: (1, 2, 4, 8, 10, 12, 14, 16), FLOAT: (16, 32, 64)}.get(kind, ()):
-        name = {UNSIGNED: "integer", 2: "signed integer", FLOAT: "float"}.get(kind, "complex")
+    if (kind, bits, page.photometric, page.library) == (SIGNED, 16, GREY, "vips") and not page.extras:
+        notes.append("its signed integers became floats")
+    elif bits not in {UNSIGNED: (1, 2, 4, 8, 10, 12, 14, 16), FLOAT: (16, 32, 64)}.get(kind, ()):
+        name = {UNSIGNED: "integer", SIGNED: "signed integer", FLOAT: "float"}.get(kind, "complex")
         raise Unreadable(f"TIFF with {bits}-bit {name} samples is not supported")
     # OpenCV scrambles separate planes, has no LZMA, and gets only plain grey and RGB right.
     plain = page.photometric in (GREY, RGB) and (page.get(Tag.PLANAR) != 2 or page.get(Tag.SAMPLES) == 1)
@@ -219,6 +231,8 @@ def _alone(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory) 
         Tag.EXTRA_SAMPLES: [STRAIGHT if extra == PREMULTIPLIED else extra for extra in page.extras],
         Tag.PHOTOMETRIC: [RGB if page.photometric in (LAB, ICC_LAB) else page.photometric],
     }
+    if page.as_integers:
+        changes[Tag.SAMPLE_FORMAT] = [UNSIGNED] * page.get(Tag.SAMPLES, 1)
     original = copy[page.at : page.link + room]
     for tag, values in changes.items():
         if field := page.fields.get(tag):
@@ -272,8 +286,8 @@ def _no_data(page: _Directory, dtype: np.dtype) -> float | None:
     if not np.isfinite(value) or page.photometric not in (GREY, RGB):
         return None
     if dtype.kind != "f":
-        return value if page.get(Tag.BITS) in (8, 16) else None
-    stored = np.finfo(np.float16 if page.get(Tag.BITS) == 16 else np.float32)
+        return value if page.get(Tag.BITS) in (8, 16) or not value else None
+    stored = np.finfo(np.float16 if page.is_half else np.float32)
     return float(stored.dtype.type(min(max(value, float(stored.min)), float(stored.max))))
 
 
@@ -301,7 +315,13 @@ def _decode(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory,
         raise Unreadable(COMBINATION)
     if len(kept) < pixels.shape[2]:
         pixels = np.take(pixels, kept, axis=2)
-    if pixels.dtype == np.float64:
+    if page.as_integers:
+        pixels = pixels.view(np.float16).astype(np.float32)
+    elif page.is_half:  # of the two, NaN is by far the commoner
+        pixels = np.where(np.isinf(pixels), np.nan, pixels)
+    elif pixels.dtype == np.int16:
+        pixels, bits = pixels.astype(np.float32), 32
+    elif pixels.dtype == np.float64:
         pixels = np.where(np.isinf(pixels), pixels, pixels.clip(-LARGEST, LARGEST)).astype(np.float32)
     if alpha and extras[alpha[0]] == PREMULTIPLIED:
         pixels = unpremultiply(pixels)

@@ -82,9 +82,11 @@ def _palette_tags(palette: Palette) -> dict[Tag, list[int]]:
 
 
 def _stored(strip: np.ndarray, bits: int | None) -> np.ndarray:
-    if strip.dtype.kind == "f":
+    if strip.dtype.kind == "f" and bits:
         limit = np.finfo(np.float16).max
-        return np.ascontiguousarray(strip.clip(-limit, limit), "<f2") if bits else np.ascontiguousarray(strip)
+        return np.ascontiguousarray(np.where(np.isinf(strip), strip, strip.clip(-limit, limit)), "<f2")
+    if strip.dtype.kind == "f":
+        return np.ascontiguousarray(strip)
     differences = np.empty(strip.shape, strip.dtype.newbyteorder("<"))
     differences[:, 0] = strip[:, 0]
     np.subtract(strip[:, 1:], strip[:, :-1], out=differences[:, 1:])

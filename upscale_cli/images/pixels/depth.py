@@ -16,6 +16,7 @@ SAMPLE = 1 << 16  # pixels of a file from which its window is found
 # Leave out a share of the values at each end. If the whole is over so many times as wide as the rest, then
 # what lies more than so many widths beyond the rest is no part of the picture's range: a lamp, a hot pixel.
 OUTLIERS = ((0.2, 150, 6), (0.02, 10, 1.5), (0.002, 2.5, 1))
+APART = 10  # a single value so many widths from all others is a fill, however much ground it covers
 FILL = 0.9  # the share of black to white that a photograph spans; more contrast makes a network oversharpen
 SATURATED = 0.005  # the share of values at an extreme that shows it to be black or white
 FAINTEST = 1 / 255  # of the window: networks know no fainter detail
@@ -84,6 +85,10 @@ def _fences(sample: np.ndarray) -> tuple[float, float]:
         low, high = np.quantile(sample, [share, 1 - share]).tolist()
         if 0 < ratio * (high - low) < np.ptp(sample):
             return low - reach * (high - low), high + reach * (high - low)
+    for fill in (sample.min(), sample.max()):
+        rest = sample[sample != fill]
+        if rest.size and 0 < APART * (width := float(np.ptp(rest))) < np.ptp(sample) - width:
+            return float(rest.min()) - width, float(rest.max()) + width
     return -math.inf, math.inf
 
 

@@ -20,17 +20,24 @@ Kernel = Callable[[np.ndarray], np.ndarray]
 
 
 def resample(
-    bands: Iterable[np.ndarray], size: Size, target: Size, *, alpha: bool = False, wrap: bool = False
+    bands: Iterable[np.ndarray],
+    size: Size,
+    target: Size,
+    *,
+    alpha: bool = False,
+    wrap: bool = False,
+    bounded: bool = False,
 ) -> Iterator[np.ndarray]:
     """Bands of a picture of `size`, as bands of the same type at `target`.
 
     With `alpha`, the last channel weights the others, and does not ring.
     With `wrap`, opposite edges are neighbours.
+    With `bounded`, no value passes those that it is made from, so that nothing rings.
     """
     if size == target:
         yield from bands
         return
-    kernels = [_lanczos, _triangle] if alpha else [_lanczos]
+    kernels = [_lanczos, _triangle] if alpha or bounded else [_lanczos]
     across = [list(_blocks(size[0], target[0], wrap, kernel)) for kernel in kernels]
     sides = _margin(size[0], target[0]) if wrap else 0
     margin = _margin(size[1], target[1]) if wrap else 0
@@ -46,7 +53,8 @@ def resample(
             bottom += len(band)
         window = (held[0] if len(held) == 1 else np.concatenate(held))[first - top :]
         held, top = [window], first
-        done = _columns(_rows(down[0][1], window), across[0], target[0], sides)
+        tall = _rows(down[0][1], window, down[1][1] if bounded else None)
+        done = _columns(tall, across[0], target[0], sides, across[1] if bounded else None)
         if alpha:
             cover = _columns(_rows(down[1][1], window[..., -1:]), across[1], target[0], sides)
             done = _unweighted(done, cover, full_scale(dtype))
@@ -97,32 +105,40 @@ def _blocks(length: int, target: int, wrap: bool, kernel: Kernel) -> Iterator[Bl
         yield first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _product(weights: np.ndarray, samples: np.ndarray, out: np.ndarray) -> None:
-    """In pieces that BLAS runs on this thread: its own threads would wait for the engine's cores."""
+def _product(weights: np.ndarray, samples: np.ndarray, out: np.ndarray, near: np.ndarray | None) -> None:
+    """In pieces that BLAS runs on this thread: its own threads would wait for the engine's cores.
+
+    Each result is kept within the samples to which `near` gives any weight.
+    """
     step = max(16, ONE_THREAD // weights.size)
     for at in range(0, samples.shape[1], step):
         np.matmul(weights, samples[:, at : at + step], out=out[:, at : at + step])
+    if near is not None:
+        first, count = (near > 0).argmax(axis=1), np.count_nonzero(near, axis=1)
+        taken = samples[first + np.minimum(np.arange(count.max())[:, None], count - 1)]
+        np.minimum(np.maximum(out, taken.min(axis=0)), taken.max(axis=0), out=out)
 
 
-def _rows(weights: np.ndarray, window: np.ndarray) -> np.ndarray:
+def _rows(weights: np.ndarray, window: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
     count, span = weights.shape
     tall = np.empty((count, *window.shape[1:]), np.float32)
-    _product(weights, np.ascontiguousarray(window[:span]).reshape(span, -1), tall.reshape(count, -1))
+    _product(weights, np.ascontiguousarray(window[:span]).reshape(span, -1), tall.reshape(count, -1), near)
     return tall
 
 
-def _columns(rows: np.ndarray, blocks: list[Block], width: int, margin: int) -> np.ndarray:
+def _columns(
+    rows: np.ndarray, blocks: list[Block], width: int, margin: int, near: list[Block] | None = None
+) -> np.ndarray:
     height, _, channels = rows.shape
     planes = rows.transpose(0, 2, 1).reshape(height * channels, -1)
     if margin:
         planes = np.pad(planes, ((0, 0), (margin, margin)), mode="wrap")
     result = np.empty((height * channels, width), np.float32)
     left = 0
-    for first, weights in blocks:
+    for index, (first, weights) in enumerate(blocks):
         count, span = weights.shape
-        _product(
-            weights, planes[:, first + margin : first + margin + span].T, result[:, left : left + count].T
-        )
+        samples = planes[:, first + margin : first + margin + span].T
+        _product(weights, samples, result[:, left : left + count].T, near[index][1] if near else None)
         left += count
     planar = result.reshape(height, channels, width)
     return np.stack([planar[:, channel] for channel in range(channels)], axis=2)
