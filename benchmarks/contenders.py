@@ -28,7 +28,7 @@ def ours(model: str, precision: Precision = Precision.AUTO) -> Contender:
     upscaler = Engine(EngineOptions(model, "cpu", precision)).at(SCALE)
     macs = Subject(model, SCALE).count(1280, 720)[0]["run_macs"]
     name = model if precision is Precision.AUTO else f"{model} --precision {precision}"
-    return Contender(name, upscaler.upscale, upscaler.precision, macs)
+    return Contender(name, upscaler.upscale, upscaler.precision_for(np.uint8, 1280 * 720), macs)
 
 
 def in_our_engine(path: Path) -> Contender:

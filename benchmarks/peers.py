@@ -22,6 +22,7 @@ from upscale_cli.quality.reports.chart import scatter
 from upscale_cli.quality.scores.metrics import psnr
 from upscale_cli.quality.sets.layouts import find_pairs
 
+OTHERWISE = [("adscpn", Precision.INT8), ("adscpn", Precision.FP32), ("swift", Precision.FP32)]
 FURTHER = 3  # pictures that a batch has beyond its first
 STYLE = """<rect width="400" height="300" fill="white"/><style>text {font: 11px sans-serif; fill: #222}
 path {stroke: #ddd} line {stroke: #999} circle {fill: #1f6fb2}</style>"""
@@ -49,7 +50,7 @@ def command(
     if paper:
         field.append(Contender("adscpn as drawn", as_published(catalog.find("adscpn").files[SCALE])))
     field += [contenders.ours(model) for model in catalog.NETWORKS]
-    field += [contenders.ours("swift", Precision(name)) for name in ("bf16", "fp32") if name in ceiling]
+    field += [contenders.ours(*each) for each in OTHERWISE if each[1] in ceiling]
     field.append(Contender("swift through the Python API", Upscaler("swift", device="cpu").upscale, "auto"))
 
     seconds = medians({each.name: partial(each.upscale, pixels) for each in field}, runs)
@@ -85,8 +86,8 @@ def _processes(pixels: np.ndarray, model: Path, runs: int) -> None:
         (out := folder / "ncnn").mkdir()
         peer = [sys.executable, Path(__file__).with_name("ncnn_peer.py"), model, out]
         work = {("ncnn", 1): process(*peer, files[0]), ("ncnn", len(files)): process(*peer, *files)}
-        for name in catalog.NETWORKS:
-            options = ["-m", name, "--device", "cpu", "--quiet"]
+        for name in (*catalog.NETWORKS, "adscpn --precision int8"):
+            options = ["-m", *name.split(), "--device", "cpu", "--quiet"]
             work[name, 1] = process(
                 *SRUP, "upscale", files[0], "-o", folder / "one.png", "--overwrite", *options
             )

@@ -112,6 +112,19 @@ def test_statistics_as_inputs_and_as_constants_give_the_same_bits(name, monkeypa
     assert np.array_equal(tilers(name, 2)[0].upscale(pixels, treatment), as_inputs)
 
 
+@pytest.mark.parametrize("model", ["cans", "adscpn"])
+def test_the_papers_networks_keep_flat_areas_too(model):
+    pixels, tiler = (
+        np.full((24, 30, 3), (13, 130, 222), np.uint8),
+        Engine(EngineOptions(model, "cpu", Precision.INT8)).at(4),
+    )
+    pixels[4, 5] = 255
+    changed = (tiler.upscale(pixels) != (13, 130, 222)).any(2)
+    assert changed[12:24, 16:28].sum() > 16  # more than the one pixel's own block
+    changed[4:32, 8:36] = False
+    assert not changed.any()
+
+
 @pytest.mark.parametrize("levels", [(0, 0), (1, 0.3), (0.45, 1)])
 def test_at_any_levels_photo_is_close_to_its_floats_and_keeps_flat_areas(levels):
     pixels, treatment = scene(37, 45, 9), Treatment(False, False, *levels)

@@ -23,6 +23,7 @@ from upscale_cli.options import isa_allows, threads
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 STRIP = 2**18  # values that one thread finishes at a time, in cache
+FLAT_REACH = 3
 OWN_SESSION = 2**14  # pixels of a picture that repay a session with its kernels built in
 TILE_BYTES = 360 * 2**20  # of live maps; smaller tiles lose more to halos than they gain from the cache
 
@@ -78,6 +79,20 @@ def has_vnni() -> bool:
     return bool(
         (session_of(model.file(sums)).run(None, {"x": np.full((1, 3, 3, 16), 254, np.uint8)})[0] == 127).all()
     )
+
+
+def _flat(colours: np.ndarray) -> np.ndarray:
+    """Of (N, H, W): where a pixel equals all those within `FLAT_REACH`."""
+    same = np.ones(colours.shape, bool)
+    for _ in range(2):  # down, then across
+        others, earlier = (
+            np.pad(each, [(0, 0), (FLAT_REACH,) * 2, (0, 0)], "edge") for each in (colours, same)
+        )
+        for first in range(2 * FLAT_REACH + 1):
+            near = np.s_[:, first : first + same.shape[1]]
+            same &= earlier[near] & (others[near] == colours)
+        colours, same = (np.ascontiguousarray(each.swapaxes(1, 2)) for each in (colours, same))
+    return same
 
 
 class OnnxRunner(GraphRunner):
@@ -152,6 +167,9 @@ class OnnxRunner(GraphRunner):
             x = self._centred(tiles)
         with out_of_memory():
             result = session.run(None, {"x": x} | feeds)[0][:, *kept, : 3 * self.scale**2]
+        if self.precision == "int8" and not self.graph.blind:  # its rounding would draw a faint mesh
+            flat = _flat(x.view(np.uint32)[..., 0])[:, *kept]
+            result[flat] = np.tile(tiles[:, *kept][flat], self.scale**2)
         count, height, width, _ = result.shape
         # The pixel shuffle, moving each run of `scale` pixels as one item.
         run = np.dtype((np.void, 3 * self.scale * out.itemsize))
