@@ -220,7 +220,7 @@ def test_inexact_tiles_are_blended():
         ({"model": "nonesuch"}, 4, "no model"),
         ({"device": "gpu"}, 4, "not a device"),
         ({"device": "cuda:99"}, 4, "no device cuda:99"),
-        ({"model": "cans", "precision": Precision.INT8}, 2, "int8 is for"),
+        ({"model": "adscpn", "precision": Precision.INT8}, 2, "int8 is for"),
         ({}, 5, "only by 2, 3, 4"),
     ],
 )
