@@ -120,6 +120,23 @@ def test_half_precision_is_automatic_only_where_it_agrees_at_a_tiles_width(
     assert np.abs(tiler.upscale(pixels).astype(int) - pixels).max() <= 1
 
 
+def test_a_tile_that_fails_in_half_precision_is_redone_in_fp32(tmp_path, monkeypatch):
+    class Fussy(torch.nn.Module):
+        def forward(self, x):
+            if x.dtype != torch.float32:
+                raise RuntimeError("not implemented for 'BFloat16'")
+            return x
+
+    monkeypatch.setattr(
+        community, "load", lambda _: community.Foreign(Fussy(), 1, "Fake", ("bf16",), None, False)
+    )
+    tiler, pixels = (
+        Engine(EngineOptions(str(saved(compact(), tmp_path)), "cpu", Precision.BF16)).at(1),
+        data.astronaut()[:9, :9],
+    )
+    assert np.array_equal(tiler.upscale(pixels), pixels)
+
+
 def test_eval_and_bench_count_a_community_model(srup, tmp_path):
     path = saved(compact(), tmp_path)
     Image.fromarray(data.astronaut()[:40, :40]).save(tmp_path / "a.png")

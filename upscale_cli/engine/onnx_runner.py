@@ -89,8 +89,8 @@ def _flat(colours: np.ndarray) -> np.ndarray:
             np.pad(each, [(0, 0), (FLAT_REACH,) * 2, (0, 0)], "edge") for each in (colours, same)
         )
         for first in range(2 * FLAT_REACH + 1):
-            near = np.s_[:, first : first + same.shape[1]]
-            same &= earlier[near] & (others[near] == colours)
+            near = slice(first, first + len(same[0]))
+            same &= earlier[:, near] & (others[:, near] == colours)
         colours, same = (np.ascontiguousarray(each.swapaxes(1, 2)) for each in (colours, same))
     return same
 

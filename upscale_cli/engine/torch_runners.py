@@ -213,5 +213,11 @@ class ForeignRunner(TorchRunner):
     def _enlarge(
         self, pixels: Tensor, kept: tuple[slice, slice], dtype: np.dtype, settled: Any
     ) -> list[Tensor]:
-        y = self._kept(self.module(_unit(pixels).to(self._like.dtype)), kept)
+        try:
+            with out_of_memory():
+                y = self._kept(self.module(_unit(pixels).to(self._like.dtype)), kept)
+        except RuntimeError:
+            if self.precision == "fp32":
+                raise
+            raise NotFinite from None  # at some sizes, an operator lacks 16 bits; the tile is redone in fp32
         return _rounded(y.float() * full_scale(dtype), dtype)
