@@ -84,6 +84,34 @@ def test_a_lamp_disturbs_only_its_neighbours(model, side, light):
     assert resampled[12 : 18 + int(1.5 * side), 12 : 18 + int(1.5 * side)].min() > 0.1  # no dark ring
 
 
+@pytest.mark.parametrize(("ground", "light"), [(0.13, 100), (0, 100), (0.13, (100, 40, 3))])
+def test_level_ground_stays_level_around_a_lamp(ground, light):
+    lit = np.full((24, 24, 3), ground, np.float32)
+    lit[10:14, 10:14] = light
+    result = upscaler("photo").upscale(lit, 2)
+    result[18:30, 18:30] = ground
+    assert np.abs(result - ground).max() < 1e-4
+
+
+def test_a_lamp_leaves_a_night_scene_its_own_lights():
+    night = (photograph()[0] * 0.05).astype(np.float32)
+    night[24:27, 36:39] = (0.9, 0.8, 0.4)
+    lit = night.copy()
+    lit[2:6, 2:6] = 100
+    assert np.abs(upscaler("swift").upscale(lit, 2) - upscaler("swift").upscale(night, 2))[32:].max() < 0.02
+
+
+@pytest.mark.parametrize(("offset", "stuck"), [(0, 65535), (40000, 0)])
+def test_stuck_pixels_do_not_pass_for_a_full_range(offset, stuck):
+    plain = np.rint(photograph()[0] * 1023 + offset).astype(np.uint16)
+    plain[6:20, 6:20] = offset + 300
+    marked = plain.copy()
+    marked[10:14, 10:14] = stuck
+    change = np.abs(upscaler("swift").upscale(marked, 2) / 1023 - upscaler("swift").upscale(plain, 2) / 1023)
+    change[18:30, 18:30] = 0
+    assert change.max() < 0.02
+
+
 @pytest.mark.parametrize("share", [0.3, 0.7])
 def test_a_wide_fill_value_that_is_not_declared_leaves_the_ground_alone(share):
     ground = (230 + 100 * photograph()[0][..., 1]).astype(np.float32)
@@ -164,6 +192,14 @@ def test_alpha_has_one_outline_and_no_overshoot(model, line, opaque, scale):
     alpha = upscaler(model).upscale(np.dstack([scene(32, 32), mask]), scale)[..., 3]
     assert alpha.max() == opaque
     assert pieces(alpha > 2) == pieces(alpha > opaque // 2) == pieces(alpha < opaque - 2) == 1
+
+
+def test_grey_stays_grey_in_a_gif(tmp_path):
+    page = np.rint(photograph()[0] * 255).astype(np.uint8)
+    page[:, 24:] = page[:, 24:, 1:2]
+    Image.fromarray(page).save(tmp_path / "a.png")
+    with Image.open(upscaler("bicubic").upscale_file(tmp_path / "a.png", format="gif")[0]) as result:
+        assert np.ptp(np.asarray(result.convert("RGB"))[:, 104:], axis=2).max() <= 4
 
 
 def test_colour_that_is_all_hidden_is_kept():

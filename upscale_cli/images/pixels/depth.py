@@ -17,6 +17,7 @@ SAMPLE = 1 << 16  # pixels of a file from which its window is found
 # what lies more than so many widths beyond the rest is no part of the picture's range: a lamp, a hot pixel.
 OUTLIERS = ((0.2, 150, 6), (0.02, 10, 1.5), (0.002, 2.5, 1))
 APART = 10  # a single value so many widths from all others is a fill, however much ground it covers
+OPEN = -math.inf, math.inf
 FILL = 0.9  # the share of black to white that a photograph spans; more contrast makes a network oversharpen
 SATURATED = 0.005  # the share of values at an extreme that shows it to be black or white
 FAINTEST = 1 / 255  # of the window: networks know no fainter detail
@@ -41,13 +42,13 @@ class Window:
     width: float
     fences: tuple[float, float]  # what is beyond them would swamp the rest
     extremes: tuple[float, float]
-    limits: tuple[float, float]  # which no result may pass
+    limits: tuple[float, float]  # which no result may pass, but beside what is beyond the fences
 
     @classmethod
     def whole(cls, dtype: np.dtype) -> Self:
         """For values whose black and white are known to be their type's."""
         white = full_scale(dtype)
-        return cls(np.zeros(1), white, (-math.inf, math.inf), (0, white), (0, white))
+        return cls(np.zeros(1), white, OPEN, (0, white), (0, white))
 
     @classmethod
     def of(cls, samples: Iterable[np.ndarray]) -> Self:
@@ -55,23 +56,17 @@ class Window:
         sample = np.concatenate(list(samples))
         whole = sample.dtype.kind != "f"
         sample = sample.astype(np.float64) if len(sample) else np.zeros((1, sample.shape[1]))
-        extremes = least, most = float(sample.min()), float(sample.max())
-        floor = least if least < 0 or np.mean(sample == least) > SATURATED else 0
-        # Values of 10, 12 or 14 bits in a 16-bit file stay so.
-        ceiling = min(2**bits - 1 for bits in (8, 10, 12, 14, 16) if most < 2**bits) if whole else math.inf
-        limits = floor, most if np.mean(sample == most) > SATURATED else ceiling
-        white = ceiling if whole else 1
-
-        def is_ordinary(values: np.ndarray) -> bool:
-            inner = np.ptp(np.quantile(values, [0.002, 0.998]))
-            return bool(
-                values.min() >= 0 and values.max() <= white and min(np.ptp(values), 2 * inner) > white / 2
-            )
-
-        fences = (-math.inf, math.inf) if is_ordinary(sample) else _fences(sample)
+        extremes = float(sample.min()), float(sample.max())
+        lamps = None if _is_ordinary(sample, white := _white(sample, whole)) else _past_lamps(sample)
+        if lamps and lamps[1] < white and not whole and _is_ordinary(sample[sample <= white], white):
+            lamps = lamps[0], white  # a night scene's own lights are no lamps, though a brighter one is
+        fences = lamps or _past_fill(sample, white) or OPEN
         inside = ((sample >= fences[0]) & (sample <= fences[1])).all(axis=1)
         sample = sample[inside] if inside.any() else sample
-        if is_ordinary(sample):
+        least, most, white = float(sample.min()), float(sample.max()), _white(sample, whole)
+        floor = least if least < 0 or np.mean(sample == least) > SATURATED else 0
+        limits = floor, most if np.mean(sample == most) > SATURATED else white if whole else math.inf
+        if _is_ordinary(sample, white):
             return cls(np.zeros(1), white, fences, extremes, limits)
         black, width = sample.min(keepdims=True)[0], np.ptp(sample)
         if (widest := np.ptp(sample, axis=0).max()) < width / 2:  # channels far apart, as data may be
@@ -80,16 +75,34 @@ class Window:
         return cls(black - width * (1 - FILL) / 2, width, fences, extremes, limits)
 
 
-def _fences(sample: np.ndarray) -> tuple[float, float]:
+def _white(sample: np.ndarray, whole: bool) -> float:
+    """Values of 10, 12 or 14 bits in a 16-bit file stay so."""
+    return min(2**bits - 1 for bits in (8, 10, 12, 14, 16) if sample.max() < 2**bits) if whole else 1
+
+
+def _is_ordinary(sample: np.ndarray, white: float) -> bool:
+    inner = np.ptp(np.quantile(sample, [0.002, 0.998]))
+    return bool(sample.min() >= 0 and sample.max() <= white and min(np.ptp(sample), 2 * inner) > white / 2)
+
+
+def _past_lamps(sample: np.ndarray) -> tuple[float, float] | None:
     for share, ratio, reach in OUTLIERS:
         low, high = np.quantile(sample, [share, 1 - share]).tolist()
-        if 0 < ratio * (high - low) < np.ptp(sample):
-            return low - reach * (high - low), high + reach * (high - low)
+        width = high - low or abs(high)  # level ground has only its brightness to go by
+        if 0 < ratio * width < np.ptp(sample):
+            return low - reach * width, high + reach * width
+    return None
+
+
+def _past_fill(sample: np.ndarray, white: float) -> tuple[float, float] | None:
+    """Two values from black to white are a drawing, and neither is a fill."""
+    drawn = sample.min() >= 0 and sample.max() <= white
     for fill in (sample.min(), sample.max()):
         rest = sample[sample != fill]
-        if rest.size and 0 < APART * (width := float(np.ptp(rest))) < np.ptp(sample) - width:
+        width = float(np.ptp(rest)) if rest.size else 0
+        if (width or not drawn) and APART * width < np.ptp(sample) - width:
             return float(rest.min()) - width, float(rest.max()) + width
-    return -math.inf, math.inf
+    return None
 
 
 def through_window(
@@ -114,16 +127,15 @@ def through_window(
 
     (low, high), (least, most) = window.fences, window.extremes
     outliers = np.logical_or.reduce((plane < low) | (plane > high), axis=2)
-    if not outliers.any():
-        bands = within(plane, window.black, window.width)
-    else:
-        ordinary = within(spread(plane, ~outliers, wrap=wrap), window.black, window.width)
+    rest = spread(plane, ~outliers, wrap=wrap) if outliers.any() else plane
+    bands: Bands = (band.clip(*window.limits) for band in within(rest, window.black, window.width))
+    if outliers.any():
         # Ringing of a hundredth of a lamp would still swamp what is beside it.
         wide = keep_outline(
             within(plane, np.array([least]), most - least), plane.astype(np.float32), scale, wrap
         )
-        bands = _where(among_nine(np.maximum, padded(outliers, 1, wrap)), wide, ordinary, scale)
-    return (round_to(band.clip(*window.limits), plane.dtype) for band in bands)
+        bands = _where(among_nine(np.maximum, padded(outliers, 1, wrap)), wide, bands, scale)
+    return (round_to(band, plane.dtype) for band in bands)
 
 
 def _where(chosen: np.ndarray, these: Bands, others: Bands, scale: int) -> Bands:

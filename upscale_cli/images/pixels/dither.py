@@ -14,6 +14,9 @@ _CELLS = 1 << 18
 _CELLS_AT_ONCE = 256  # few enough for BLAS to stay on this thread
 _SAMPLE = (3_000, 20_000)  # the fewest and most pixels that a palette is chosen from
 _STRENGTH = 0.75
+_GREY = 4  # levels between channels, up to which a colour is grey
+_MUCH_GREY = 0.1  # of a picture
+_GREY_REACH = 24  # levels; a grey entry farther off would show more than a tint does
 
 
 def dithered(words: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -44,10 +47,13 @@ def dithered(words: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> t
     palette = np.unique(choose(np.concatenate([sample[:count], rare.view("<u4")[:, 0], clear])))
     first = int(palette[0] == 0)
     entries = palette[first:].view(np.uint8).reshape(-1, 4)[:, :3].astype(np.float32)
+    # A photograph that only passes through grey has too few grey entries to be held to them.
+    greys = np.count_nonzero(np.ptp(sample.view(np.uint8).reshape(-1, 4)[:, :3], axis=1) <= 1)
+    reach = _GREY_REACH if greys > _MUCH_GREY * len(sample) else 0
     choices = np.zeros((_CELLS, 16), np.uint8)
     for at in range(0, len(found), _CELLS_AT_ONCE):
         choices[found[at : at + _CELLS_AT_ONCE]] = first + _choices(
-            colours[at : at + _CELLS_AT_ONCE], entries
+            colours[at : at + _CELLS_AT_ONCE], entries, reach
         )
     order = np.tile(_BAYER, (rows // 4, -(-width // 4)))[:, :width]
     indices = np.concatenate([choices.take(each << 4 | order[: len(each)]) for each in cells])
@@ -58,11 +64,14 @@ def _cells(words: np.ndarray) -> np.ndarray:
     return words >> 2 & 0x3F | words >> 4 & 0xFC0 | words >> 6 & 0x3F000
 
 
-def _choices(colours: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    """For each colour, the entry at each of the pattern's 16 places."""
+def _choices(colours: np.ndarray, entries: np.ndarray, reach: int) -> np.ndarray:
+    """For each colour, the entry at each of the pattern's 16 places. Grey takes grey within `reach`."""
+
+    tinted = np.float32(3 * reach**2) * (np.ptp(entries, axis=1) > _GREY)
+    costs = (entries**2).sum(axis=1) + (np.ptp(colours, axis=1) < 2 * _GREY)[:, None] * tinted
 
     def nearest(points: np.ndarray) -> np.ndarray:
-        return ((entries**2).sum(axis=1) - 2 * points @ entries.T).argmin(axis=1)
+        return (costs - 2 * points @ entries.T).argmin(axis=1)
 
     first = nearest(colours)
     off = colours - entries[first]
