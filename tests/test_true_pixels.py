@@ -202,6 +202,22 @@ def test_grey_stays_grey_in_a_gif(tmp_path):
         assert np.ptp(np.asarray(result.convert("RGB"))[:, 104:], axis=2).max() <= 4
 
 
+def test_a_scan_made_smaller_keeps_its_hairlines(tmp_path):
+    page = np.ones((24, 24), bool)
+    page[:, 9] = False
+    Image.fromarray(page).save(tmp_path / "a.png")
+    with Image.open(upscaler("photo").upscale_file(tmp_path / "a.png", width=8)[0]) as result:
+        assert np.asarray(result.convert("L")).min(axis=1).max() < 200
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+def test_half_floats_keep_every_value(tmp_path, photometric):
+    values = np.float16([[np.nan, np.inf, -np.inf], [1e-7, -0.5, 65504]])
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric=photometric, metadata=None)
+    result = tifffile.imread(upscaler("nearest").upscale_file(tmp_path / "a.tif", scale=2)[0])
+    np.testing.assert_array_equal(result[::2, ::2], values)
+
+
 def test_colour_that_is_all_hidden_is_kept():
     colour = scene(16, 16)
     result = upscaler("swift").upscale(np.dstack([colour, np.zeros((16, 16), np.uint8)]))

@@ -29,7 +29,7 @@ class Forms:
 
     def __call__(self, frame: Frame, route: Route) -> tuple[Frame, Bands]:
         """The frame as the encoder is to see it, and the bands of its result."""
-        indexed = palettes.indexed(frame) if self._keeps_palette(frame) else None
+        indexed = palettes.indexed(frame) if self._keeps_palette(frame, route) else None
         self.traced = self.traced is not False and bool(indexed) and not self._blocky
         if indexed and self._blocky:
             return indexed, nearest(indexed.pixels, route.target)
@@ -49,7 +49,7 @@ class Forms:
             self._enlarger.notes["no pixel has the colour given to --key"] = None
         return frame, self._enlarger(frame, route)
 
-    def _keeps_palette(self, frame: Frame) -> bool:
+    def _keeps_palette(self, frame: Frame, route: Route) -> bool:
         palette, picture = frame.palette, self._picture
         if (
             not palette
@@ -60,7 +60,8 @@ class Forms:
         if self._blocky:  # an animated PNG has one palette for all of its frames
             return not (picture.animated and self._format == PNG and picture.format != PNG.name)
         two = palette.bits == 1 and palette.colours[:, 3].min() == 255
-        return two and not picture.animated and picture.format != GIF.name
+        # Made smaller in one bit, a scan would lose its thin strokes.
+        return two and route.factor >= 1 and not picture.animated and picture.format != GIF.name
 
     def _is_lossy(self, frame: Frame) -> bool:
         chosen = "quality" in self._format.holds and (self._picture.lossy or self._request.writing.quality)

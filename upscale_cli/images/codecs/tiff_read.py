@@ -233,6 +233,7 @@ def _alone(copy: bytearray | mmap.mmap, structure: Structure, page: _Directory) 
     }
     if page.as_integers:
         changes[Tag.SAMPLE_FORMAT] = [UNSIGNED] * page.get(Tag.SAMPLES, 1)
+        changes[Tag.PHOTOMETRIC] = [page.photometric or GREY]  # bare bits must not be inverted
     original = copy[page.at : page.link + room]
     for tag, values in changes.items():
         if field := page.fields.get(tag):
