@@ -25,7 +25,7 @@ X86 = platform.machine().lower() in ("x86_64", "amd64")
 STRIP = 2**18  # values that one thread finishes at a time, in cache
 FLAT_REACH = 3
 OWN_SESSION = 2**14  # pixels of a picture that repay a session with its kernels built in
-TILE_BYTES = 360 * 2**20  # of live maps; smaller tiles lose more to halos than they gain from the cache
+TILE_BYTES = 360 * 2**20  # of live maps
 
 _sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
@@ -103,6 +103,7 @@ class OnnxRunner(GraphRunner):
         self._running, self._adapter = int8 if int8 and precision == "int8" else graph, adapter
         size = {"int8": 1, "fp16": 2, "fp32": 4}[precision]
         self.area = TILE_BYTES // size // (graph.width + 6 * graph.scale**2)
+        self.area = min(self.area, max(512, 40 * graph.halo) ** 2)  # fresh memory costs more than a thin halo
         self.area //= 3 if adapter else 1  # WebGPU promises no buffer of more than 128 MiB
         self._fed: tuple[Any, dict[str, tuple[Node, str]]] | None = None
         # Levels come again: in a film's frames, and in a folder of icons.

@@ -87,7 +87,7 @@ class Estimator(nn.Module):
         x = F.pad(x, [0, max(0, WINDOW - width), 0, max(0, WINDOW - height)], "replicate")
         x = x[..., : x.shape[2] // WINDOW * WINDOW, : x.shape[3] // WINDOW * WINDOW]
         energy = F.avg_pool2d(self.features(4 * x).float(), WINDOW // 4).flatten(2).mT
-        with torch.autocast(x.device.type, enabled=False):
+        with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
             return self.judge((energy + 0.003).log() / 2 + 1)
 
     def forward(self, x: Tensor) -> Tensor:
