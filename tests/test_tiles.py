@@ -32,8 +32,8 @@ def test_a_tile_keeps_to_its_area(height, width, area, tallest):
 
 
 @settings(max_examples=300)
-@given(sides, sides)
-def test_survey_patches_lie_whole_inside_the_picture(height, width):
-    corners = survey_corners(height, width, 48)
+@given(sides, sides, st.integers(1, 24))
+def test_survey_patches_lie_whole_inside_the_picture(height, width, least):
+    corners = survey_corners(height, width, 48, least)
     assert 1 <= len(corners) == len(set(corners)) <= 64
     assert all(top + min(48, height) <= height and left + min(48, width) <= width for top, left in corners)
