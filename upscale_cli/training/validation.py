@@ -1,7 +1,7 @@
 """Scoring on pictures that training never sees."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from upscale_cli.training.learning.optimizer import share_one_buffer
 
 MOST_PICTURES = 32
 CEILING = 60.0  # dB; a blank tile, scoring infinity, must not decide the mean
+Tiles = Sequence[tuple[np.ndarray, np.ndarray]]  # inputs and their truths
 
 
 def hold_out(sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
@@ -29,6 +30,11 @@ def hold_out(sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
     return [s for i, s in enumerate(sources) if i not in held], [sources[i] for i in sorted(held)]
 
 
+def mean_psnr(results: Iterable[np.ndarray], tiles: Tiles, scale: int) -> float:
+    scores = [psnr(result, sharp, scale) for result, (_, sharp) in zip(results, tiles, strict=True)]
+    return float(np.minimum(scores, CEILING).mean())
+
+
 class Validator:
     """Holds a second copy of the network, for the averaged weights."""
 
@@ -36,30 +42,22 @@ class Validator:
         self.objective, device = objective, objective.device
         self.network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
         self.weights = share_one_buffer(self.network)[1]
-        rng, scale, recipe = (
-            np.random.default_rng(0),
-            network.scale,
-            replace(objective.recipe, drawings=0, cartoons=0, variety=0),
-        )
+        rng, scale = np.random.default_rng(0), network.scale
+        recipe = replace(objective.recipe, drawings=0, cartoons=0, variety=0)
         self.tiles = [cut(source.pixels(), TILE // scale, scale, recipe, rng) for source in sources]
 
     def score(self, weights: Tensor) -> dict[str, float]:
         """PSNR; and the perceptual distance, if the objective has one."""
         self.weights.copy_(weights)
-        truths, distances = (sharp for _, sharp in self.tiles), []
+        results, distances = [], []
 
         def upload(pixels: np.ndarray) -> Tensor:
             return torch.tensor(pixels, device=weights.device)[None].permute(0, 3, 1, 2) / 255
 
-        def enlarge(small: np.ndarray) -> np.ndarray:
+        for small, sharp in self.tiles:
             result = self.network(upload(small)).clamp(0, 1)
             if self.objective.perception:
-                distances.append(self.objective.distance(result, upload(next(truths))))
-            return result[0].permute(1, 2, 0).mul(255).round().byte().cpu().numpy()
-
-        scores = {"psnr": round(self.mean_psnr(enlarge), 4)}
+                distances.append(self.objective.distance(result, upload(sharp)))
+            results.append(result[0].permute(1, 2, 0).mul(255).round().byte().cpu().numpy())
+        scores = {"psnr": round(mean_psnr(results, self.tiles, self.network.scale), 4)}
         return scores | ({"distance": round(float(np.mean(distances)), 6)} if distances else {})
-
-    def mean_psnr(self, enlarge: Callable[[np.ndarray], np.ndarray]) -> float:
-        scores = [psnr(enlarge(small), sharp, self.network.scale) for small, sharp in self.tiles]
-        return float(np.minimum(scores, CEILING).mean())

@@ -12,16 +12,14 @@ from upscale_cli.engine.tiler import Tiler
 from upscale_cli.networks.files import load, save
 from upscale_cli.networks.int8 import restored
 from upscale_cli.networks.stored import read_forms
-from upscale_cli.quality.scores.metrics import psnr
 from upscale_cli.quality.sets.layouts import find_pairs
 from upscale_cli.training.data import sources
 from upscale_cli.training.data.pool import TILE, Pool, cut
 from upscale_cli.training.int8.quantise import quantise
 from upscale_cli.training.recipes import Recipe
-from upscale_cli.training.validation import CEILING, Validator, hold_out
+from upscale_cli.training.validation import Tiles, Validator, hold_out, mean_psnr
 
 SAMPLES, SIDE = 128, 40
-Tiles = Sequence[tuple[np.ndarray, np.ndarray]]  # inputs and their truths
 
 
 def add_int8(path: Path, pool: Pool, validator: Validator) -> None:
@@ -63,9 +61,9 @@ def _fit(path: Path, used: Sequence[sources.Source], side: int, recipe: Recipe, 
     form = quantise(graph, samples, levels)
     runner = OnnxRunner(graph, "int8", restored(graph, form))
     before, after = (
-        np.mean([min(CEILING, psnr(tiler.upscale(small), sharp, scale)) for small, sharp in tiles])
+        mean_psnr((tiler.upscale(small) for small, _ in tiles), tiles, scale)
         for tiler in (exact, Tiler.of(runner))
     )
-    loss = round(float(before - after), 4)
+    loss = round(before - after, 4)
     save(load(path), path, header.training | {"int8_loss": loss}, form)
     return loss
