@@ -23,7 +23,7 @@ class Recipe:
     schedule: Literal["linear", "halving", "constant"] = "linear"
     loss: Literal["l1", "mse"] = "l1"
     polish: Share = 0.25  # the run's last share, which minimises each crop's RMS error instead
-    chroma: Weight = 0.5  # how much an error in colour counts, against one in brightness
+    chroma: Annotated[float, Interval(ge=0, le=10)] = 0.5  # an error in colour, against one in brightness
     batch: Annotated[int, Interval(ge=1, le=4096)] = 16
     crop: Annotated[int, Interval(ge=8, le=1024)] = 40  # side of a crop in input pixels
     patch: Annotated[int, Interval(ge=0, le=1024)] = (
